@@ -1,0 +1,60 @@
+"""What a layer is, and the two ways to put layers together."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw.nn.noise import Seed, child_seed
+
+
+class Layer(tf.Module):
+    """A formula and its variables. Images are [N, H, W, C].
+
+    Subclasses write `__call__`, and `build` if they have variables. A variable or a layer kept in an
+    attribute, or in a list or dict there, is trained and saved.
+    """
+
+    def __new__(cls, *args: object, **kwargs: object) -> "Layer":
+        layer = super().__new__(cls)
+        tf.Module.__init__(layer)  # so that a subclass's __init__ need not call super()
+        return layer
+
+    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
+        """Creates the variables for inputs like the sample batch `x`, in its dtype."""
+
+    def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(self, x, *, training, seed)")
+
+
+class Sequential(Layer):
+    """y = last(... second(first(x)))."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self.layers = list(layers)
+
+    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
+        for layer in self.layers:
+            layer.build(x, rng)
+            x = layer(x, training=False, seed=None)
+
+    def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
+        for position, layer in enumerate(self.layers):
+            x = layer(x, training=training, seed=child_seed(seed, position))
+        return x
+
+
+class Residual(Sequential):
+    """y = x + last(... first(x)). The layers must keep the shape of x."""
+
+    def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
+        return x + super().__call__(x, training=training, seed=seed)
+
+
+def named_layers(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
+    """Yields every layer inside `model` as ("3.1 Conv2D", layer), each before the layers that it holds."""
+    attributes = [value for key, value in vars(model).items() if not key.startswith("_self_")]
+    inside = [value for value in tf.nest.flatten(attributes) if isinstance(value, Layer)]
+    for position, layer in enumerate(inside, 1):
+        yield f"{prefix}{position} {type(layer).__name__}", layer
+        yield from named_layers(layer, f"{prefix}{position}.")

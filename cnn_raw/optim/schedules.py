@@ -1,0 +1,40 @@
+"""Rate schedules. A schedule maps (step, steps), Python integers, to a factor on the learning rate.
+
+`step` counts from 0, and `steps` is the length of the whole run.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+Schedule: TypeAlias = Callable[[int, int], float]
+
+
+def constant(step: int, steps: int) -> float:
+    """1 throughout."""
+    return 1.0
+
+
+def linear(step: int, steps: int) -> float:
+    """A straight line from 1 to 0."""
+    return 1 - step / steps
+
+
+def cosine(step: int, steps: int) -> float:
+    """Half a cosine wave from 1 to 0."""
+    return (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def inverse_time(decay: float) -> Schedule:
+    """1 / (1 + decay * step)."""
+    return lambda step, steps: 1 / (1 + decay * step)
+
+
+def warm_up(schedule: Schedule, share: float) -> Schedule:
+    """Rises in a line to 1 over the first `share` of the run, then fits `schedule` into the rest."""
+
+    def factor(step: int, steps: int) -> float:
+        rising = int(share * steps)
+        return (step + 1) / rising if step < rising else schedule(step - rising, steps - rising)
+
+    return factor

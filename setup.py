@@ -1,0 +1,5 @@
+"""The package's settings are in setup.cfg."""
+
+from setuptools import setup
+
+setup()
