@@ -1,0 +1,1 @@
+"""Metrics, figures, the report page, comparisons and checks. Import each from its own module."""

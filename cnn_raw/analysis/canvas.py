@@ -1,0 +1,67 @@
+"""The style of every figure, and how one is saved. No pyplot, so no window and no global state."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREEN, RED, GREY = "#2166ac", "#e08214", "#1b7837", "#c1121f", "#8a8f98"
+DPI = 120
+STYLE: dict[Any, Any] = {
+    "font.size": 10,
+    "text.parse_math": False,  # a class named $x$ stays text
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.titlesize": 11,
+    "axes.titley": 1.0,  # a fixed place saves measuring every tick label once more
+    "grid.color": "#e4e6ea",
+    "legend.frameon": False,
+    "image.interpolation": "nearest",
+}
+
+
+def fonts_for(words: Iterable[str]) -> list[str]:
+    """Matplotlib's own font, then installed ones for the characters that it lacks, such as Japanese."""
+    families, missing = ["DejaVu Sans"], {ord(c) for word in words for c in word if not c.isascii()}
+    regular = [f for f in font_manager.fontManager.ttflist if (f.style, f.weight) == ("normal", 400)]
+    for font in sorted(regular, key=lambda f: (f.name != families[0], "Sans" not in f.name, f.name)):
+        if not missing:
+            break
+        if font.name.startswith("Last Resort") or not Path(font.fname).exists():
+            continue
+        covered = missing & font_manager.get_font(font.fname).get_charmap().keys()
+        if covered and font.name not in families:
+            families.append(font.name)
+        missing -= covered
+    return families
+
+
+def shorten(name: str, most: int = 24) -> str:
+    """Fits a name on one line of a figure. It cuts the middle, as similar names differ at their ends."""
+    name = " ".join(name.split())
+    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
+
+
+@contextmanager
+def canvas(
+    path: Path | str, width: float, height: float, *, words: Iterable[str] = (), crop: bool = True
+) -> Iterator[Figure]:
+    """Yields an empty figure, in inches, and saves it as a PNG. `words` is the users' text that it will show.
+
+    `crop` fits the edges to the labels, at the price of laying them out twice.
+    """
+    with matplotlib.rc_context(STYLE | {"font.family": fonts_for(words)}):
+        figure = Figure((width, height), dpi=DPI, layout="none")
+        agg = FigureCanvasAgg(figure)
+        yield figure
+        if crop:
+            figure.savefig(path, format="png", dpi=DPI, bbox_inches="tight")
+        else:
+            agg.print_png(path, pil_kwargs={"compress_level": 3})
