@@ -1,0 +1,62 @@
+"""Looks inside a model: what goes into each layer, what comes out, and the gradient there."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from cnn_raw import nn
+from cnn_raw.engine.rewire import rewire
+
+
+class Call(NamedTuple):
+    name: str
+    layer: nn.Layer
+    input: tf.Tensor
+    output: tf.Tensor
+
+
+class Watched:
+    """Stands in for a layer, and notes each call of it."""
+
+    def __init__(self, name: str, layer: nn.Layer, twin: nn.Layer, calls: list[Call]) -> None:
+        self._watched = name, layer, twin, calls
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._watched[2], attribute)
+
+    def __call__(self, x: tf.Tensor, *args: Any, **kwargs: Any) -> tf.Tensor:
+        name, layer, twin, calls = self._watched
+        y = twin(x, *args, **kwargs)
+        calls.append(Call(name, layer, x, y))
+        return y
+
+
+def trace_layers(
+    model: nn.Layer, x: tf.Tensor, *, training: bool, seed: nn.Seed | None = None
+) -> tuple[tf.Tensor, list[Call]]:
+    """The output, and the call of each of `nn.named_layers` as it ends: a block follows its contents."""
+    names = {id(layer): name for name, layer in nn.named_layers(model)}
+    calls: list[Call] = []
+    watched = rewire(
+        model, lambda old, new: Watched(names[id(old)], old, new, calls) if id(old) in names else new
+    )
+    return watched(x, training=training, seed=seed), calls
+
+
+def trace_gradients(
+    model: nn.Layer,
+    x: tf.Tensor,
+    loss: Callable[[tf.Tensor], tf.Tensor],
+    *,
+    training: bool,
+    seed: nn.Seed | None = None,
+) -> list[tuple[Call, tf.Tensor]]:
+    """Each call that gives one tensor, with the gradient of loss(logits) in that tensor."""
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        logits, calls = trace_layers(model, x, training=training, seed=seed)
+        value = loss(logits)
+    calls = [call for call in calls if tf.is_tensor(call.output) and call.output.dtype.is_floating]
+    gradients = tape.gradient(value, [call.output for call in calls], unconnected_gradients="zero")
+    return list(zip(calls, gradients, strict=True))

@@ -1,0 +1,19 @@
+"""A view of a model with some parts swapped, so that the formulas in nn/ need no hooks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+
+def rewire(part: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """A copy that shares the variables, where each layer and variable becomes change(original, copy)."""
+    if not isinstance(part, tf.Module):
+        return change(part, part) if isinstance(part, tf.Variable) else part
+    twin = object.__new__(type(part))
+    for name, value in vars(part).items():
+        holds_parts = any(isinstance(item, tf.Module | tf.Variable) for item in tf.nest.flatten(value))
+        if holds_parts and not name.startswith("_self_"):  # those are tf.Module's own books
+            value = tf.nest.map_structure(lambda item: rewire(item, change), value)
+        vars(twin)[name] = value
+    return change(part, twin)

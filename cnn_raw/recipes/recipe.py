@@ -1,0 +1,122 @@
+"""Everything that decides what a run computes."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Callable
+from typing import Any
+
+from cnn_raw.errors import UserError
+from cnn_raw.recipes import kinds
+from cnn_raw.recipes.kinds import AMOUNT, PATH, POSITIVE, SHARE, SWITCH, choice, code, optional, whole
+
+NORMALIZERS = choice("minmax", "center", "standard", "sample_center", "sample_standard", "zca")
+PRECISIONS = choice("float32", "mixed_float16", "mixed_bfloat16")
+
+
+def field(default: Any, kind: kinds.Kind, about: str) -> Any:
+    return dataclasses.field(default=default, metadata={"kind": kind, "help": about})
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A network and the settings that train it. Each field is also a flag of `train`."""
+
+    # Code
+    model: Callable = field(dataclasses.MISSING, code(), "model(classes) -> Layer")
+    optimizer: Any = field("adam", code("adam", "sgd", "muon"), "a name, or optimizer() -> Optimizer")
+    loss: Any = field("cross_entropy", code("cross_entropy"), "loss(logits, targets) -> [N]")
+    schedule: Any = field("constant", code("constant", "linear", "cosine"), "schedule(step, steps) -> factor")
+    augment: Callable | None = field(None, optional(code()), "augment(x, targets, seed) -> (x, targets)")
+    step: Callable | None = field(None, optional(code()), "step(learner, x, targets, rate, seed)")
+    # Data
+    data: str = field("cifar10", PATH, "cifar10, cifar100, mnist, fashion_mnist, digits, or a path")
+    image_size: Any = field(None, optional(kinds.IMAGE_SIZE), "the size that photos are brought to")
+    skip_bad: bool = field(False, SWITCH, "leave out image files that cannot be read")
+    limit: int | None = field(None, optional(whole(1)), "use at most N seeded-random images of each split")
+    val_fraction: float = field(0.1, SHARE, "share held out to choose the epoch; 0 keeps the last weights")
+    normalize: str = field("minmax", NORMALIZERS, "how pixels are scaled; fitted on the training split")
+    # Length and randomness
+    epochs: int = field(30, whole(1), "passes over the training split")
+    batch_size: int = field(128, whole(1), "images a step, over all devices together")
+    min_steps: int = field(0, whole(0), "on small data, shrink the batch and add epochs to reach N steps")
+    patience: int = field(0, whole(0), "stop after N epochs with no fall in validation loss; 0 never stops")
+    min_delta: float = field(0.0, AMOUNT, "the least fall in validation loss that counts for --patience")
+    seed: int = field(0, whole(0), "decides the split, starting weights, order, augmentation and dropout")
+    split_seed: int | None = field(None, optional(whole(0)), "a seed for the split alone, in place of --seed")
+    init_from: str | None = field(None, optional(PATH), "start from the best weights of this run")
+    # The update
+    learning_rate: float = field(1e-3, POSITIVE, "the rate that the schedule multiplies")
+    warmup: float = field(0.0, SHARE, "share of the run over which the rate rises")
+    l2: float = field(0.0, AMOUNT, "times the sum of squares of every matrix and filter but the last")
+    weight_decay: float = field(0.0, AMOUNT, "decoupled decay; 0 leaves the optimizer's own")
+    clip_norm: float = field(0.0, AMOUNT, "the largest joint norm of the gradients; 0 does not clip")
+    label_smoothing: float = field(0.0, SHARE, "share of each target that is spread over all classes")
+    class_weights: Any = field(None, optional(kinds.CLASS_WEIGHTS), "weighs each example's loss by its class")
+    average: float = field(0.0, SHARE, "decay of a weight average, which is then validated and kept")
+    precision: str = field("float32", PRECISIONS, "the type that layers compute in while training")
+    # Augmentation
+    shift: float = field(0.0, SHARE, "the largest random shift, as a share of the side")
+    pad: int = field(0, whole(0), "pad by N pixels, then crop at random")
+    flip: str = field(
+        "none", kinds.FLIP, "mirror left and right; auto does so only for data known to be safe"
+    )
+    vertical_flip: bool = field(False, SWITCH, "mirror top and bottom at random")
+    rotation: float = field(0.0, AMOUNT, "the largest random rotation, in degrees")
+    cutout: float = field(0.0, SHARE, "side of a blanked square, as a share of the image's")
+    jitter: float = field(0.0, SHARE, "strength of random changes in colour")
+    resize: tuple[float, ...] = field(
+        (1,), kinds.several(POSITIVE), "size factors, spread evenly over the run"
+    )
+    # Judging
+    refresh_batches: int = field(8, whole(0), "batches that renew batch norm's statistics before validation")
+    tta: bool = field(False, SWITCH, "also report test accuracy over several views of each image")
+    layer_stats: bool = field(True, SWITCH, "record each layer's norms and dead units once an epoch")
+    tensorboard: bool = field(False, SWITCH, "write TensorBoard events into the run folder")
+    # Set for you
+    name: str = "custom"  # the preset or reference that the recipe came from
+    fixed_epochs: bool = False  # the user chose `epochs`, so `min_steps` leaves it alone
+
+    def __post_init__(self) -> None:
+        for name, kind in SETTINGS.items():
+            value = getattr(self, name)
+            if not kind.code:
+                object.__setattr__(self, name, value := plain(value))
+            if not kind.accepts(value):
+                raise UserError(f"{name} must be {kind.needs}, not {value!r}")
+
+    def replace(self, **changes: Any) -> "Recipe":
+        """A copy with some fields changed."""
+        for name in changes:
+            if name not in vars(self):
+                close = difflib.get_close_matches(name, SETTINGS, 1, 0)
+                raise UserError(f"a recipe has no field {name!r}; the closest is {close[0]!r}")
+        if "epochs" in changes and "min_steps" not in changes:
+            changes.setdefault("fixed_epochs", True)
+        return dataclasses.replace(self, **changes)
+
+
+SETTINGS: dict[str, kinds.Kind] = {
+    f.name: f.metadata["kind"] for f in dataclasses.fields(Recipe) if f.metadata
+}
+CODE = tuple(name for name, kind in SETTINGS.items() if kind.code)
+
+
+def plain(value: Any) -> Any:
+    """Paths become text, NumPy numbers Python's, and lists tuples, so that saved recipes compare equal."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+
+def parse_setting(name: str, text: str) -> Any:
+    """The value of a field as typed on a command line. A reference to code stays text."""
+    kind = SETTINGS[name]
+    try:
+        value = kind.parse(text)
+        if kind.accepts(value) or (kind.code and ":" in text):
+            return value
+    except (ValueError, KeyError):
+        pass
+    raise UserError(f"{name} must be {kind.needs}, not {text!r}")

@@ -1,0 +1,78 @@
+"""From a reference, such as `raw` or `my_idea.py:RECIPE`, to the object that it names."""
+
+import contextlib
+import importlib
+import importlib.util
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from cnn_raw import startup
+from cnn_raw.errors import UserError
+from cnn_raw.recipes import user_code
+from cnn_raw.recipes.recipe import Recipe
+
+PRESETS = ("raw", "leaky", "augmented", "vgg", "all_conv", "fast_digits", "fast_small", "fast", "fast_large")
+ORIGINS: dict[str, ModuleType] = {}  # the module behind each resolved recipe's name
+
+
+def preset(name: str) -> Recipe:
+    """A built-in recipe. `vgg` is VGG in recipes/vgg.py, and the fast ones are in recipes/fast.py."""
+    if name not in PRESETS:
+        raise UserError(f"there is no recipe {name!r}. Choose {', '.join(PRESETS)}, or give file.py:NAME")
+    module = "fast" if name.startswith("fast") else name
+    return follow(f"cnn_raw.recipes.{module}:{name.upper()}").replace(name=name, fixed_epochs=False)
+
+
+def resolve(reference: str) -> Recipe:
+    """The recipe that NAME, file.py:NAME or module:NAME stands for. A bare file.py means its RECIPE."""
+    if reference.endswith(".py"):
+        reference += ":RECIPE"
+    if ":" not in reference:
+        return preset(reference.lower())
+    source, _, name = reference.rpartition(":")
+    module = load(source)
+    recipe = member(module, name)
+    if not isinstance(recipe, Recipe):
+        raise UserError(f'{reference} is not a Recipe. Write RECIPE = preset("raw").replace(model=...)')
+    ORIGINS[reference] = module
+    return recipe.replace(name=reference)
+
+
+def follow(reference: str) -> Any:
+    """The object that file.py:NAME or module:NAME stands for."""
+    source, _, name = reference.rpartition(":")
+    return member(load(source), name)
+
+
+def load(source: str) -> ModuleType:
+    if source.endswith(".py"):
+        path = Path(source).expanduser()
+        if path.is_file():
+            startup.import_tensorflow()
+        return user_code.load_file(path)
+    startup.import_tensorflow()
+    if source.startswith("cnn_raw."):
+        with contextlib.suppress(ModuleNotFoundError):
+            return importlib.import_module(source)
+    path, top = Path(*source.split(".")).with_suffix(".py") if source.strip(".") else Path(), Path()
+    if not path.is_file():  # the installed command does not import from the current folder by itself
+        with contextlib.suppress(ImportError, ValueError):
+            spec = importlib.util.find_spec(source)
+            if spec and spec.origin:
+                module = importlib.import_module(source)
+                user_code.sources(module)
+                return module
+        raise UserError(f"cannot import the module {source!r}. Install it, or give path/to/file.py:NAME")
+    return user_code.load_file(path, top)
+
+
+def member(module: ModuleType, name: str) -> Any:
+    """`name` may be dotted, as in RECIPE.model."""
+    value: Any = module
+    for part in name.split("."):
+        if not hasattr(value, part):
+            recipes = ", ".join(key for key, item in vars(module).items() if isinstance(item, Recipe))
+            raise UserError(f"{module.__file__} defines no {name!r}. Its recipes: {recipes or 'none'}")
+        value = getattr(value, part)
+    return value
