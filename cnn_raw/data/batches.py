@@ -1,0 +1,21 @@
+"""The minibatch shuffler, and one-hot targets."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+
+def minibatches(count: int, batch_size: int, seed: int, epoch: int) -> Iterator[np.ndarray]:
+    """Yields the indices 0 .. count-1 once each, shuffled, `batch_size` at a time; the last may be fewer.
+
+    The order depends on (seed, epoch) alone, so a resumed run sees the same batches.
+    """
+    order = np.random.default_rng([seed, epoch]).permutation(count)
+    for start in range(0, count, batch_size):
+        yield order[start : start + batch_size]
+
+
+def one_hot(labels: tf.Tensor | np.ndarray, classes: int) -> tf.Tensor:
+    """targets[n,k] = 1 where labels[n] = k, else 0. Integers [N] -> float32 [N, classes]."""
+    return tf.cast(tf.cast(labels, tf.int32)[..., None] == tf.range(classes), tf.float32)

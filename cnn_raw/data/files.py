@@ -1,0 +1,32 @@
+"""Walks a user's folders."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
+
+
+def natural(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts "img2" before "img10"."""
+    pieces = re.split(r"([0-9]{1,30})", name.casefold())
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
+
+
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """What a folder holds, in natural order, but for hidden files and what other programs leave behind."""
+    with os.scandir(folder) as found:
+        kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in LITTER]
+    return sorted(kept, key=lambda entry: natural(entry.name))
+
+
+def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:
+    """The files at any depth. Links are followed, unless they lead back up."""
+    real = os.path.realpath(folder)
+    if real not in above:
+        for entry in entries(folder):
+            if entry.is_dir():
+                yield from walk(entry.path, (*above, real))
+            else:
+                yield entry.path
