@@ -7,7 +7,7 @@ import platform
 import sys
 import tempfile
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def cores() -> int:
@@ -20,6 +20,8 @@ def import_tensorflow() -> None:
     if "tensorflow" in sys.modules:
         return
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if "prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):  # else half of AVX-512 idles
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0"
     # No log level hides the oneDNN notice, or the false CUDA error of a machine with no GPU.
     stderr = os.dup(2)

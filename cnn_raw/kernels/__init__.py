@@ -1,0 +1,39 @@
+"""Faster ways to compute the same formulas on a CPU. docs/kernels.md explains them.
+
+Nothing here knows about layers. `accelerate` traces a function as it is written, gradients and all, and
+swaps single operations for quicker ones, so an edit to a formula cannot leave a kernel behind.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from cnn_raw.kernels.emission import emit
+from cnn_raw.kernels.lowering import Lowering
+from cnn_raw.kernels.plan import Node
+
+
+def accelerate(function: Callable) -> Callable:
+    """`function`, rewritten for the CPU. Call the result inside a `tf.function`, with nests of tensors.
+
+    The first 4-D argument is the batch of images. With none, or with a shape unknown, nothing changes.
+    """
+
+    def rewritten(*arguments: Any) -> Any:
+        given = [a for a in tf.nest.flatten(arguments, expand_composites=True) if tf.is_tensor(a)]
+        images = [a for a in given if a.shape.rank == 4]
+        if tf.executing_eagerly() or not images or not all(a.shape.is_fully_defined() for a in given):
+            return function(*arguments)
+        traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
+        if any(op.type.endswith(("If", "While", "Case", "Call")) for op in traced.graph.get_operations()):
+            traced.add_to_graph()  # brings along the functions that those operations name
+        lowering = Lowering(traced.graph, [*given, *traced.captured_inputs], images[0].shape[0])
+        results = tf.nest.flatten(traced.structured_outputs, expand_composites=True)
+        outputs = iter(traced.outputs)
+        wanted: list[Node] = [lowering.whole(next(outputs)) for r in results if r is not None]
+        values = iter(emit([*wanted, *lowering.effects]))
+        flat = [None if r is None else next(values) for r in results]
+        return tf.nest.pack_sequence_as(traced.structured_outputs, flat, expand_composites=True)
+
+    return rewritten
