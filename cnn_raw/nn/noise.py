@@ -32,6 +32,7 @@ def random_bits(x: tf.Tensor, seed: Seed) -> tf.Tensor:
     replica = tf.cast(context.replica_id_in_sync_group, tf.int64)
     seed = tf.cast(seed, tf.int64)
     key = scramble(scramble(tf.cast(seed[0], tf.uint32)) + tf.cast(seed[1] - replica, tf.uint32))
+    key = scramble(key)  # or, under seed 0, row r of step s would get the numbers of row s of step r
     rows = tf.range(x.shape[0] or tf.shape(x, tf.int64)[0], dtype=tf.int64)
     rows = tf.cast(rows * context.num_replicas_in_sync + replica, tf.uint32)
     example = x.shape[1:].as_list()
