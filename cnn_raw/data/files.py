@@ -7,6 +7,15 @@ from pathlib import Path
 
 LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
 
+SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
+SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation", "dev"), "val")
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as Train, validation or mnist_test.csv speaks of."""
+    splits = {SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
 
 def natural(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts "img2" before "img10"."""
@@ -28,5 +37,5 @@ def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:
         for entry in entries(folder):
             if entry.is_dir():
                 yield from walk(entry.path, (*above, real))
-            else:
-                yield entry.path
+            elif entry.is_file() or not os.path.exists(entry.path):  # noqa: PTH110
+                yield entry.path  # a broken link too, to be reported; reading a pipe would hang

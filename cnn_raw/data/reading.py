@@ -29,6 +29,7 @@ class Reading:
     size: tuple[int, int] | None = None  # height and width
     channels: int | None = None
     skip_bad: bool = False
+    labelled: bool = True  # False for images to predict
     # Filled in by the reader
     class_names: tuple[str, ...] = ()  # where the format lists its classes, in their order
     notes: list[str] = field(default_factory=list)
