@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from cnn_raw import nn
-from cnn_raw.engine.rewire import rewire
+from cnn_raw.engine.rewire import StandIn, rewire
 
 
 class Call(NamedTuple):
@@ -16,19 +16,17 @@ class Call(NamedTuple):
     output: tf.Tensor
 
 
-class Watched:
-    """Stands in for a layer, and notes each call of it."""
+class Watched(StandIn):
+    """Notes each call of a layer."""
 
-    def __init__(self, name: str, layer: nn.Layer, twin: nn.Layer, calls: list[Call]) -> None:
-        self._watched = name, layer, twin, calls
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(self._watched[2], attribute)
+    def __init__(self, name: str, original: nn.Layer, twin: nn.Layer, calls: list[Call]) -> None:
+        super().__init__(twin)
+        self._notes = name, original, calls
 
     def __call__(self, x: tf.Tensor, *args: Any, **kwargs: Any) -> tf.Tensor:
-        name, layer, twin, calls = self._watched
-        y = twin(x, *args, **kwargs)
-        calls.append(Call(name, layer, x, y))
+        name, original, calls = self._notes
+        y = self._layer(x, *args, **kwargs)
+        calls.append(Call(name, original, x, y))
         return y
 
 

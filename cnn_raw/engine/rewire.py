@@ -17,3 +17,13 @@ def rewire(part: Any, change: Callable[[Any, Any], Any]) -> Any:
             value = tf.nest.map_structure(lambda item: rewire(item, change), value)
         vars(twin)[name] = value
     return change(part, twin)
+
+
+class StandIn:
+    """Takes a layer's place in a rewired model. A subclass writes `__call__`."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer = layer
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._layer, attribute)

@@ -75,9 +75,10 @@ class Recipe:
     tensorboard: bool = field(False, SWITCH, "write TensorBoard events into the run folder")
     # Set for you
     name: str = "custom"  # the preset or reference that the recipe came from
-    fixed_epochs: bool = False  # the user chose `epochs`, so `min_steps` leaves it alone
+    chosen: tuple[str, ...] = ()  # which of epochs and batch_size were replaced; min_steps leaves those alone
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "chosen", tuple(self.chosen))
         for name, kind in SETTINGS.items():
             value = getattr(self, name)
             if not kind.code:
@@ -91,8 +92,9 @@ class Recipe:
             if name not in vars(self):
                 close = difflib.get_close_matches(name, SETTINGS, 1, 0)
                 raise UserError(f"a recipe has no field {name!r}; the closest is {close[0]!r}")
-        if "epochs" in changes and "min_steps" not in changes:
-            changes.setdefault("fixed_epochs", True)
+        changes.setdefault(
+            "chosen", [n for n in ("epochs", "batch_size") if n in changes or n in self.chosen]
+        )
         return dataclasses.replace(self, **changes)
 
 

@@ -13,15 +13,18 @@ from cnn_raw.recipes import user_code
 from cnn_raw.recipes.recipe import Recipe
 
 PRESETS = ("raw", "leaky", "augmented", "vgg", "all_conv", "fast_digits", "fast_small", "fast", "fast_large")
-ORIGINS: dict[str, ModuleType] = {}  # the module behind each resolved recipe's name
+
+
+def preset_home(name: str) -> str:
+    """`vgg` is VGG in recipes/vgg.py, and the fast ones are in recipes/fast.py."""
+    return "cnn_raw.recipes." + ("fast" if name.startswith("fast") else name)
 
 
 def preset(name: str) -> Recipe:
-    """A built-in recipe. `vgg` is VGG in recipes/vgg.py, and the fast ones are in recipes/fast.py."""
+    """A built-in recipe."""
     if name not in PRESETS:
         raise UserError(f"there is no recipe {name!r}. Choose {', '.join(PRESETS)}, or give file.py:NAME")
-    module = "fast" if name.startswith("fast") else name
-    return follow(f"cnn_raw.recipes.{module}:{name.upper()}").replace(name=name, fixed_epochs=False)
+    return follow(f"{preset_home(name)}:{name.upper()}").replace(name=name, chosen=())
 
 
 def resolve(reference: str) -> Recipe:
@@ -31,11 +34,9 @@ def resolve(reference: str) -> Recipe:
     if ":" not in reference:
         return preset(reference.lower())
     source, _, name = reference.rpartition(":")
-    module = load(source)
-    recipe = member(module, name)
+    recipe = member(load(source), name)
     if not isinstance(recipe, Recipe):
         raise UserError(f'{reference} is not a Recipe. Write RECIPE = preset("raw").replace(model=...)')
-    ORIGINS[reference] = module
     return recipe.replace(name=reference)
 
 

@@ -1,0 +1,118 @@
+"""Where a run computes, and how its functions are compiled there."""
+
+import contextlib
+import os
+import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from cnn_raw import kernels as fast_kernels
+from cnn_raw import startup
+from cnn_raw.engine import replicas as distribution
+from cnn_raw.errors import UserError
+
+TOO_LATE = (
+    "TensorFlow was already running, so the fast CPU kernels are off. To get them, call "
+    "cnn_raw.startup.tune(fast=True) before your first TensorFlow operation"
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str = "/CPU:0"  # holds the batches, and the model that is validated
+    fast: bool = False
+    eager: bool = False
+    strategy: tf.distribute.Strategy | None = None
+
+    @property
+    def kernels(self) -> str:
+        return "fast" if self.fast else "plain"
+
+    @property
+    def is_chief(self) -> bool:
+        return self.strategy is None or self.strategy.extended.should_checkpoint
+
+    def __str__(self) -> str:
+        place = self.device[1:] if "GPU" in self.device else f"CPU ({startup.cores()} cores)"
+        replicas = f", {self.strategy.num_replicas_in_sync} replicas" if self.strategy else ""
+        return f"{place}{replicas}, {self.kernels} kernels" + ", eager" * self.eager
+
+    def scope(self) -> contextlib.AbstractContextManager:
+        """Variables made inside live on the device, or on every replica."""
+        return self.strategy.scope() if self.strategy else tf.device(self.device)
+
+    def compile(self, function: Callable, *, accelerate: bool = False) -> Callable:
+        """`function` as a graph on the device, traced once for each shape of its arguments."""
+        body = fast_kernels.accelerate(function) if accelerate and self.fast else function
+
+        def placed(*tensors: tf.Tensor) -> object:
+            with tf.device(self.device):
+                return body(*tensors)
+
+        if self.eager:
+            return placed
+        graphs: dict[tuple, Callable] = {}
+
+        def call(*tensors: tf.Tensor) -> object:
+            shapes = tuple(tuple(tensor.shape) for tensor in tensors)
+            if shapes not in graphs:  # without AutoGraph, a traceback shows the lines that were written
+                graphs[shapes] = tf.function(placed, autograph=False).get_concrete_function(*tensors)
+            return graphs[shapes](*tensors)
+
+        return call
+
+
+def choose_machine(
+    device: str = "auto",
+    kernels: str = "auto",
+    replicas: int = 1,
+    eager: bool = False,
+    *,
+    training: str | None = None,
+) -> Machine:
+    """Configures TensorFlow, so it should come before any operation.
+
+    `training` is the precision to train in, or None for inference, which ignores TF_CONFIG.
+    """
+    if kernels not in ("auto", "plain"):
+        raise UserError(f"kernels must be auto or plain, not {kernels!r}")
+    if type(replicas) is not int or not 1 <= replicas <= 64:
+        raise UserError(f"replicas must be a whole number from 1 to 64, not {replicas!r}")
+    kind, first = find_device(device, replicas)
+    cluster = training is not None and distribution.in_cluster()
+    fast = kernels == "auto" and kind == "CPU" and replicas == 1 and not (eager or cluster)
+    fast = fast and training in (None, "float32")
+    if not startup.tune(fast):
+        warnings.warn(TOO_LATE, stacklevel=1)
+        fast = False
+    if cluster:
+        strategy = distribution.join_cluster(kind, first, replicas)
+    else:
+        strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
+    return Machine(f"/{kind}:{first}", fast, eager, strategy)
+
+
+def find_device(wanted: str, count: int) -> tuple[str, int]:
+    """The kind and index of the first of `count` devices. Left alone, TensorFlow would fall back silently."""
+    if not (match := re.fullmatch(r"auto|cpu|gpu(?::(\d+))?", wanted.lower())):
+        raise UserError(f"device must be auto, cpu, gpu or gpu:N, not {wanted!r}")
+    gpus = tf.config.get_visible_devices("GPU")
+    for gpu in gpus if "TF_FORCE_GPU_ALLOW_GROWTH" not in os.environ else ():
+        with contextlib.suppress(RuntimeError, ValueError):  # the caller has set this GPU up already
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if match[0] == "cpu" or (match[0] == "auto" and not gpus):
+        return "CPU", 0
+    first = int(match[1] or 0)
+    found = sum(len(tf.config.get_logical_device_configuration(gpu) or [gpu]) for gpu in gpus)
+    if not found:
+        raise UserError(
+            "TensorFlow finds no GPU. Install the extra cnn_raw[gpu] and a driver, or use --device cpu"
+        )
+    if first + count > found:
+        raise UserError(
+            f"this needs GPU {first + count - 1}, and the last is {found - 1}. Lower --device or --replicas"
+        )
+    return "GPU", first

@@ -1,0 +1,80 @@
+"""Finds where a value first stopped being finite. Steps are repeatable, so it takes them again, slowly."""
+
+import itertools
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cnn_raw.engine import snapshots
+from cnn_raw.engine.feed import Batch
+from cnn_raw.engine.probe import trace_gradients, trace_layers
+from cnn_raw.engine.trainer import Trainer
+from cnn_raw.errors import UserError
+
+if TYPE_CHECKING:
+    from cnn_raw.engine.journal import Journal
+
+
+class Diverged(UserError):
+    def __init__(self, step: int, epoch: int, place: str) -> None:
+        super().__init__(
+            f"training diverged at step {step} (epoch {epoch}): the first non-finite value is in {place}. "
+            "The last good checkpoint is kept. Try a lower --learning_rate, --warmup or --clip_norm"
+        )
+
+
+def finite(value: object) -> bool:
+    return bool(np.isfinite(np.asarray(value)).all())
+
+
+def diagnose(trainer: Trainer, journal: "Journal") -> Diverged:
+    """Replays from the last checkpoint. Steps count from 1 here."""
+    start, epoch = journal.saved_step, len(journal.progress.history) + 1
+    place = first_bad_variable(trainer)  # all that can be said if the replay differs, as it may on a GPU
+    snapshots.restore("latest", journal.files, trainer.state)
+    batches = itertools.islice(trainer.feed.rest_of_epoch(start), journal.progress.step - start)
+    for step, batch in enumerate(batches, start + 1):
+        trainer.copy_weights(averaged=False)  # the classifier keeps the weights from before the step
+        trainer.step(batch)
+        if not trainer.is_finite():
+            return Diverged(step, epoch, first_bad_tensor(trainer, batch) or first_bad_variable(trainer))
+    return Diverged(journal.progress.step, epoch, place)
+
+
+def first_bad_variable(trainer: Trainer) -> str:
+    for name, variable in trainer.trained.items():
+        if not finite(variable.numpy()):
+            return f"layer {name} after the update"
+    return f"the loss, or a layer's output in {trainer.recipe.precision}"
+
+
+def first_bad_tensor(trainer: Trainer, batch: Batch) -> str | None:
+    """Follows the step: the batch, each layer's output and statistics, the loss, then back down."""
+    if not (finite(batch.x) and finite(batch.targets)):
+        return "the batch, before the first layer"
+    model, loss = trainer.classifier.model, partial(trainer.learner.loss, targets=batch.targets)
+    logits, calls = trace_layers(model, batch.x, training=True, seed=batch.seed)
+    for call in calls:
+        if not finite(call.output):
+            return f"the output of layer {call.name}"
+        if not all(map(finite, call.layer.variables)):
+            return f"the statistics of layer {call.name}"
+    if not finite(loss(logits)):
+        return "the loss" + "".join(f", after layer {call.name}" for call in calls[-1:])
+    above = "the loss"
+    for call, gradient in reversed(trace_gradients(model, batch.x, loss, training=True, seed=batch.seed)):
+        if not finite(gradient):
+            return f"the gradient of {above}"
+        above = f"layer {call.name}"
+    return None
+
+
+def diagnose_validation(trainer: Trainer, step: int, epoch: int) -> Diverged:
+    """For weights that are finite, but too large to classify with."""
+    classifier, images = trainer.classifier, (trainer.dataset.val or trainer.dataset.train).spread(32).images
+    _, calls = trace_layers(classifier.model, classifier.normalize(images), training=False)
+    bad = (call for call in calls if not all(map(finite, [call.output, *call.layer.variables])))
+    return Diverged(
+        step, epoch, next((f"layer {call.name}, in validation" for call in bad), "the validation loss")
+    )

@@ -1,0 +1,49 @@
+"""From pixels to logits and probabilities."""
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw import data, nn
+from cnn_raw.engine.devices import Machine
+
+
+def batch_rows(shape: tuple[int, ...]) -> int:
+    """Images a batch: 128 small ones, and fewer as they grow."""
+    return int(np.clip(2**19 // (shape[0] * shape[1]), 2, 128))
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+class Classifier:
+    """A model behind its normalizer. `mirror` lets test-time augmentation use mirror images."""
+
+    def __init__(self, model: nn.Layer, normalize: data.Normalizer, machine: Machine, mirror: bool) -> None:
+        self.model, self.normalize, self.mirror = model, normalize, mirror
+        self.forward = machine.compile(
+            lambda pixels: model(normalize(pixels), training=False, seed=None), accelerate=True
+        )
+
+    def logits(self, split: data.Split, *, tta: bool = False) -> np.ndarray:
+        """[N, classes]. With `tta`, the mean over several views of each image."""
+        size = 1 if len(split) == 1 else batch_rows(split.shape)
+        parts = []
+        for start in range(0, len(split), size):
+            # The last image fills the last batch up, so that one graph serves all.
+            pixels = tf.constant(split.take(np.minimum(np.arange(start, start + size), len(split) - 1)))
+            views = data.views(pixels, self.mirror) if tta else [pixels]
+            parts.append(sum(self.forward(view).numpy() for view in views) / len(views))
+        return np.concatenate(parts)[: len(split)]
+
+    def score(self, split: data.Split, *, tta: bool = False) -> tuple[float, float]:
+        """The mean cross-entropy and the accuracy."""
+        loss, hits, size = 0.0, 0, 16 * batch_rows(split.shape)
+        for start in range(0, len(split), size):
+            part = split.subset(slice(start, start + size))
+            with np.errstate(invalid="ignore"):  # the caller reports a loss that is not finite
+                log_p = log_softmax(self.logits(part, tta=tta))
+            loss -= log_p[np.arange(len(part)), part.labels].sum()
+            hits += np.sum(log_p.argmax(1) == part.labels)
+        return float(loss / len(split)), float(hits / len(split))

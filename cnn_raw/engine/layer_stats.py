@@ -1,0 +1,67 @@
+"""How each layer is doing, measured at the middle step of every epoch."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw.engine.feed import Batch
+from cnn_raw.engine.probe import trace_gradients
+from cnn_raw.engine.trainer import Trainer
+
+IMAGES = 32
+COMPILE_FROM = 5  # epochs; fewer do not repay a trace
+
+
+def root_mean_square(x: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(2 * tf.nn.l2_loss(x) / x.shape.num_elements())
+
+
+def dead_share(y: tf.Tensor) -> tf.Tensor:
+    """The share of channels that give one value for every image and position."""
+    units = tf.reshape(y, [-1, y.shape[-1]])
+    return tf.reduce_mean(tf.cast(tf.reduce_max(units, 0) == tf.reduce_min(units, 0), y.dtype))
+
+
+class LayerStats:
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.layers: list[tuple[str, list[int]]] = []  # each layer's name, and the places of its weights
+        often = trainer.recipe.epochs >= COMPILE_FROM
+        self.measure = trainer.machine.compile(self.probe) if often else self.probe
+
+    def weights_if_due(self, step: int) -> list[np.ndarray]:
+        """A copy of the weights before a step that is to be measured; else nothing."""
+        steps = self.trainer.feed.steps_per_epoch
+        due = self.trainer.recipe.layer_stats and step % steps == (steps - 1) // 2
+        return [w.numpy() for w in self.trainer.learner.weights] if due else []
+
+    def probe(self, x: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        """[layers, 3]. It runs on the classifier's copy, whose moving statistics may be spoilt."""
+        places = {id(v): k for k, v in enumerate(v for v in self.trainer.kept.values() if v.trainable)}
+        loss = partial(self.trainer.learner.loss, targets=targets)
+        calls = trace_gradients(self.trainer.classifier.model, x, loss, training=True, seed=seed)
+        calls = [(call, g) for call, g in calls if call.output.shape.rank]
+        self.layers = [
+            (call.name, [places[id(w)] for w in call.layer.trainable_variables]) for call, _ in calls
+        ]
+        return tf.stack(
+            [[root_mean_square(c.output), root_mean_square(g), dead_share(c.output)] for c, g in calls]
+        )
+
+    def rows(self, epoch: int, batch: Batch, before: list[np.ndarray]) -> list[dict[str, Any]]:
+        """Rows of layers.jsonl. The update ratio is |change of the layer's weights in the step| / |weights|."""
+        self.trainer.copy_weights(averaged=False)
+        values = self.measure(batch.x[:IMAGES], batch.targets[:IMAGES], batch.seed).numpy().tolist()
+        with np.errstate(all="ignore"):  # the loop reports weights that are not finite
+            pairs = zip(before, self.trainer.learner.weights, strict=True)
+            squares = np.array([[np.square(w.numpy() - old).sum(), np.square(old).sum()] for old, w in pairs])
+            ratios = [float(np.sqrt(np.divide(*squares[places].sum(0)))) for _, places in self.layers]
+        names = ("activation_norm", "gradient_norm", "dead_units", "update_ratio")
+        return [
+            {"epoch": epoch, "layer": layer}
+            | {name: v if math.isfinite(v) else None for name, v in zip(names, [*row, ratio], strict=True)}
+            for (layer, _), row, ratio in zip(self.layers, values, ratios, strict=True)
+        ]

@@ -1,0 +1,172 @@
+"""A trained run, opened for use."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw import data, nn
+from cnn_raw.engine import snapshots
+from cnn_raw.engine.console import notify
+from cnn_raw.engine.devices import choose_machine
+from cnn_raw.engine.inference import Classifier, log_softmax
+from cnn_raw.engine.info import saved_normalizer
+from cnn_raw.engine.network import build_model, named_variables
+from cnn_raw.engine.prepare import load_splits
+from cnn_raw.engine.probe import trace_gradients, trace_layers
+from cnn_raw.engine.resume import require_same_data
+from cnn_raw.errors import UserError
+from cnn_raw.recipes import Recipe
+from cnn_raw.recipes.recipe import CODE
+from cnn_raw.recipes.saving import saved_recipe
+from cnn_raw.records.checkpoints import Checkpoint
+from cnn_raw.records.folder import RunFolder
+from cnn_raw.records.progress import Progress
+
+Images = data.Split | np.ndarray  # an array is uint8 [N, H, W, C]
+
+
+@dataclass(eq=False)
+class Run:
+    """The best weights of a run, behind its normalizer, with its records."""
+
+    path: Path
+    info: Mapping[str, Any] = field(repr=False)  # run.json
+    recipe: Recipe = field(repr=False)
+    classifier: Classifier = field(repr=False)
+    progress: Progress = field(repr=False)
+    result: dict[str, Any] | None  # None until the run has finished
+    own_data: data.Dataset | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self.model: nn.Layer = self.classifier.model  # takes normalized images
+        self.normalizer: data.Normalizer = self.classifier.normalize
+        self.class_names: tuple[str, ...] = tuple(self.info["class_names"])
+        self.input_shape: tuple[int, int, int] = tuple(self.info["input_shape"])
+        self.history: list[dict[str, Any]] = self.progress.history
+
+    @cached_property
+    def layer_history(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self.progress.layers.splitlines()]
+
+    @cached_property
+    def framing(self) -> "data.Framing":
+        return data.Framing(**self.info["framing"])
+
+    def dataset(self, source: Path | str | None = None) -> data.Dataset:
+        """The run's own splits; or other labelled data, at the run's input shape and with its label numbers."""
+        if source is not None:
+            like = self.input_shape, self.class_names
+            other = data.load_dataset(source, like=like, skip_bad=self.recipe.skip_bad)
+            try:  # the run's own data, named again or moved, keeps the run's split
+                own = load_splits(self.recipe, other) if other.train else other
+            except UserError:
+                return other
+            return own if own.fingerprint() == self.info["fingerprint"] else other
+        if self.own_data is None:
+            dataset = load_splits(self.recipe)
+            require_same_data(dataset, self.info)
+            self.own_data = dataset
+        return self.own_data
+
+    def logits(self, images: Images, *, tta: bool = False) -> np.ndarray:
+        """[N, classes]. With `tta`, the mean over several views of each image."""
+        split = self.as_split(images)
+        return (
+            self.classifier.logits(split, tta=tta)
+            if split
+            else np.zeros((0, len(self.class_names)), np.float32)
+        )
+
+    def predict(self, images: Images, *, tta: bool = False) -> np.ndarray:
+        """Probabilities, [N, classes]."""
+        return np.exp(log_softmax(self.logits(images, tta=tta))).astype(np.float32)
+
+    def activations(self, images: Images) -> dict[str, np.ndarray]:
+        """Each layer's output in inference, by names such as "3 Conv2D". Maps are [N, H, W, C]."""
+        _, calls = trace_layers(self.model, self.normalizer(self.as_split(images).images), training=False)
+        return {call.name: call.output.numpy() for call in calls if tf.is_tensor(call.output)}
+
+    def gradients(self, images: Images, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """The gradient of the mean cross-entropy in each of `activations`, and in each weight ("3 Conv2D/w")."""
+        x, labels = self.normalizer(self.as_split(images).images), np.asarray(labels)
+        if labels.shape != x.shape[:1] or not np.isin(labels, range(len(self.class_names))).all():
+            raise UserError(f"give one label for each image, from 0 to {len(self.class_names) - 1}")
+
+        def loss(logits: tf.Tensor) -> tf.Tensor:
+            return tf.reduce_mean(nn.cross_entropy(logits, data.one_hot(labels, len(self.class_names))))
+
+        found = {call.name: g for call, g in trace_gradients(self.model, x, loss, training=False)}
+        weights = {name: v for name, v in named_variables(self.model).items() if v.trainable}
+        with tf.GradientTape() as tape:
+            value = loss(self.model(x, training=False, seed=None))
+        found |= zip(
+            weights, tape.gradient(value, [*weights.values()], unconnected_gradients="zero"), strict=True
+        )
+        return {name: tf.convert_to_tensor(g).numpy() for name, g in found.items()}
+
+    def as_split(self, images: Images) -> data.Split:
+        if not isinstance(images, data.Split):
+            pixels = np.asarray(images)
+            pixels = pixels[..., None] if (*pixels.shape[1:], 1) == self.input_shape else pixels
+            if pixels.dtype != np.uint8 and np.array_equal(pixels, np.clip(pixels, 0, 255).round()):
+                pixels = pixels.astype(np.uint8) if pixels.max(initial=0) != 1 else pixels  # 1 may mean white
+            if pixels.dtype != np.uint8 or pixels.ndim != 4:
+                raise UserError(
+                    f"give uint8 images [N, H, W, C] in 0..255, not {pixels.dtype} {list(pixels.shape)}"
+                )
+            images = data.Split(pixels, np.zeros(len(pixels)))
+        if images.shape != self.input_shape:
+            raise UserError(
+                f"the run takes images of shape {self.input_shape}, not {images.shape}. Resize them"
+            )
+        return images
+
+
+def best_checkpoint(folder: RunFolder) -> tuple[Checkpoint, dict[str, Any] | None]:
+    """The newest intact copy of the best weights, and the result that was measured on them."""
+    (checkpoint, faults), (result, damage) = folder.checkpoints.read("best"), folder.read_result()
+    remedy = f"Run train --resume --out {folder.path}"
+    if checkpoint is None or not checkpoint.progress.history:
+        cause = "; ".join(faults) or f"{folder.path} holds no checkpoint of a finished epoch"
+        raise UserError(f"{cause}. {remedy if checkpoint else 'Restore it from a copy, or train again'}")
+    epoch, best = len(checkpoint.progress.history), checkpoint.progress.best["epoch"]
+    if result and result["best_epoch"] != best:
+        raise UserError(f"{'; '.join(faults) or 'the latest checkpoint is missing'}. {remedy} to repair it")
+    for fault in faults:
+        notify(f"{fault}; falling back to the previous checkpoint, from epoch {epoch}")
+    if not result:
+        notify(
+            f"{damage[0] if damage else 'the run has not finished'}; using epoch {best}. {remedy} to finish it"
+        )
+    return checkpoint, result
+
+
+def load_run(
+    path: Path | str,
+    *,
+    trust_code: bool = False,
+    recipe: Recipe | None = None,
+    kernels: str = "auto",
+    device: str = "auto",
+) -> Run:
+    """`trust_code` lets the run's copy of a user's file execute. `recipe` supplies the code in its place."""
+    folder = RunFolder(path)
+    info = folder.read_info()
+    if recipe is None:
+        recipe = saved_recipe(folder, info, trust_code)
+    else:
+        recipe = Recipe(**info["recipe"] | {name: getattr(recipe, name) for name in CODE})
+    checkpoint, result = best_checkpoint(folder)
+    machine, normalize = choose_machine(device, kernels), saved_normalizer(folder, info)
+    with machine.scope():  # any sample gives the variables their shapes; the checkpoint gives their values
+        sample = np.random.default_rng(0).integers(0, 256, (8, *info["input_shape"]), np.uint8)
+        model = build_model(recipe, normalize(sample), len(info["class_names"]))
+        snapshots.restore("best", checkpoint.files, named_variables(model))
+    classifier = Classifier(model, normalize, machine, mirror=recipe.flip != "none")
+    return Run(folder.path, info, recipe, classifier, checkpoint.progress, result)
