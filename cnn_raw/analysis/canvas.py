@@ -43,12 +43,6 @@ def fonts_for(words: Iterable[str]) -> list[str]:
     return families
 
 
-def shorten(name: str, most: int = 24) -> str:
-    """Fits a name on one line of a figure. It cuts the middle, as similar names differ at their ends."""
-    name = " ".join(name.split())
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
-
-
 @contextmanager
 def canvas(
     path: Path | str, width: float, height: float, *, words: Iterable[str] = (), crop: bool = True

@@ -1,0 +1,103 @@
+"""Scores a run on held-out images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cnn_raw.analysis.intervals import Estimate, proportion
+from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, percent
+from cnn_raw.analysis.tables import format_table, printable, shorten
+from cnn_raw.data import Dataset, Split
+from cnn_raw.engine.inference import log_softmax
+from cnn_raw.engine.run import Run
+from cnn_raw.errors import UserError
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`print` shows all of it. Everything but `tta_accuracy` comes from one view of each image."""
+
+    subject: str  # which images were scored, in words
+    split: Split
+    loss: float  # mean cross-entropy
+    scores: Scores
+    confidence: np.ndarray  # [N], the probability given to the predicted class
+    tta_accuracy: Estimate | None
+
+    def headline(self) -> list[tuple[str, str, str]]:
+        """Rows of (what, value, interval)."""
+        accuracies = {"accuracy": self.scores.accuracy, "with test-time augmentation": self.tta_accuracy}
+        rows = [
+            (name, f"{a.value:.2%}", f"95% interval {a.low:.2%} to {a.high:.2%}")
+            for name, a in accuracies.items()
+            if a
+        ]
+        return [
+            *rows,
+            ("loss", f"{self.loss:.4f}", ""),
+            ("mean F1 of classes", percent(self.scores.macro_f1, 2), ""),
+        ]
+
+    def __str__(self) -> str:
+        scores = self.scores
+        if len(scores.class_names) <= MOST_NUMBERED:
+            rows = [(name, *row) for name, row in zip(scores.class_names, scores.confusion(), strict=True)]
+            header = ("", *(shorten(name, 10) for name in scores.class_names))
+            confusion = "Confusion: rows are true, columns predicted\n" + format_table([header, *rows])
+        else:
+            rows = [("true", "predicted", "images"), *scores.commonest_mistakes()]
+            confusion = "The commonest mistakes (report draws the matrix)\n" + format_table(rows, "<<")
+        tables = format_table(self.headline(), "<><"), format_table(scores.by_class())
+        return "\n\n".join([printable(self.subject), *tables, confusion])
+
+
+def choose_split(dataset: Dataset, wanted: str | None, own: bool) -> tuple[Split, str]:
+    """The split to score and what to call it. `own` says that the run was trained on this data."""
+    if wanted not in (None, "test", "val", "train"):
+        raise UserError(f"there is no split {wanted!r}. Choose test, val or train")
+    choices = {"test": dataset.test, "val": dataset.val, "train": dataset.train}
+    name = wanted or next(name for name, split in choices.items() if split)
+    split = choices[name]
+    if not split:
+        others = " or ".join(name for name, split in choices.items() if split)
+        raise UserError(
+            f"{dataset.name} has no {name} split here. Use --split {others}, or give other --data"
+        )
+    whole = not own and not dataset.test and not dataset.val
+    kind = "" if whole else {"test": "test ", "val": "validation ", "train": "training "}[name]
+    subject = f"{len(split):,} {kind}images of {dataset.name}"
+    if not wanted and name != "test" and not whole:
+        subject += ", which has no test set"
+    if own and name != "test":
+        subject += ". They chose the epoch" if name == "val" else ". The run learned from them"
+        subject += ", so the scores are optimistic"
+    return split, subject
+
+
+def evaluate_run(
+    run: Run, data: Path | str | None = None, *, split: str | None = None, tta: bool = False
+) -> Evaluation:
+    """Scores the best weights on the test split, or else on validation. `data` is other labelled data."""
+    dataset = run.dataset(data)
+    images, subject = choose_split(
+        dataset, split, own=data is None or dataset.fingerprint() == run.info["fingerprint"]
+    )
+    losses, predicted, confidence, tta_hits = [], [], [], 0
+    step = max(2**24 // len(run.class_names), 1)  # [N, classes] would not fit when both are large
+    for start in range(0, len(images), step):
+        part = images.subset(slice(start, start + step))
+        log_p = log_softmax(run.logits(part))
+        losses.append(-log_p[np.arange(len(part)), part.labels])
+        predicted.append(log_p.argmax(1))
+        confidence.append(np.exp(log_p.max(1)))
+        if tta:
+            tta_hits += int(np.sum(run.predict(part, tta=True).argmax(1) == part.labels))
+    return Evaluation(
+        subject,
+        images,
+        float(np.concatenate(losses).mean()),
+        Scores(images.labels, np.concatenate(predicted), run.class_names),
+        np.concatenate(confidence),
+        proportion(tta_hits, len(images)) if tta else None,
+    )

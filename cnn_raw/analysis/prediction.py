@@ -1,0 +1,98 @@
+"""Labels for a user's own files, as a table or a CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cnn_raw import data
+from cnn_raw.analysis.tables import format_table
+from cnn_raw.errors import UserError
+from cnn_raw.records.atomic import write_atomically
+
+if TYPE_CHECKING:
+    from cnn_raw.engine.run import Run
+
+HEADERS = (b"input,label,probability", b"ImageId,Label")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Row i is the i-th input image, from its likeliest class down. `print` shows a table."""
+
+    inputs: Sequence[str]
+    labels: np.ndarray  # [N, top], class names
+    probabilities: np.ndarray  # [N, top]
+    notes: Sequence[str]  # what was done to the images on the way in
+
+    def rows(self, style: str) -> Iterator[list[str]]:
+        """A header, then a row for each image, with probabilities in the format `style`."""
+        ranks = ["", *(f"_{rank + 1}" for rank in range(1, self.labels.shape[1]))]
+        yield ["input", *(column + rank for rank in ranks for column in ("label", "probability"))]
+        for name, labels, chances in zip(self.inputs, self.labels, self.probabilities.tolist(), strict=True):
+            yield [
+                name,
+                *(c for label, p in zip(labels, chances, strict=True) for c in (label, format(p, style))),
+            ]
+
+    def __str__(self) -> str:
+        return format_table(self.rows(".1%"), "<" + "<>" * self.labels.shape[1])
+
+    def csv(self, *, kaggle: bool = False) -> str:
+        """The columns input,label,probability; or Kaggle's ImageId,Label, with ids from 1."""
+        text = io.StringIO()
+        submission = [
+            HEADERS[1].decode().split(","),
+            *([str(i), top[0]] for i, top in enumerate(self.labels, 1)),
+        ]
+        rows = submission if kaggle else self.rows(".6f")
+        csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+        return text.getvalue()
+
+    def save(self, path: Path | str, *, kaggle: bool = False) -> None:
+        """Writes `csv` as UTF-8. An earlier file of predictions stays until the new one is complete."""
+        target = require_replaceable(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(target, self.csv(kaggle=kaggle).encode(errors="backslashreplace"))
+
+
+def as_text(cell: str) -> str:
+    """Puts an apostrophe before what a spreadsheet would run as a formula. A number such as -1 stays."""
+    cell = cell.replace("\r", "\\r")  # csv does not quote it, and a reader would end the row there
+    formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]\d*\.?\d+", cell)
+    return "'" + cell if formula else cell
+
+
+def require_replaceable(path: Path | str) -> Path:
+    """Refuses any file but earlier predictions, so that a slip cannot overwrite an input, data or a run."""
+    target = Path(path).resolve()  # the file behind a link is replaced, and not the link
+    if target.is_file():
+        with target.open("rb") as file:
+            header = file.readline(2**16).strip()
+        if not target.stat().st_size or header == HEADERS[1] or header.startswith(HEADERS[0]):
+            return target
+    if target.exists():
+        raise UserError(
+            f"{path} exists and is not a file of predictions. Choose another --output, or delete it"
+        )
+    return target
+
+
+def predict_files(
+    run: "Run", paths: Sequence[Path | str] | Path | str, *, top: int = 1, tta: bool = False
+) -> Predictions:
+    """Classifies photos, folders of them, pixel CSVs and .npz files, in the order given."""
+    if top < 1:
+        raise UserError(f"top must be 1 or more, not {top}")
+    inputs = data.read_inputs(
+        [paths] if isinstance(paths, Path | str) else paths, run.input_shape, run.framing
+    )
+    probabilities = run.predict(inputs.images, tta=tta)
+    order = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]  # stable, so that ties go as in argmax
+    labels = np.array(run.class_names, object)[order]
+    return Predictions(inputs.names, labels, np.take_along_axis(probabilities, order, 1), inputs.notes)

@@ -1,0 +1,100 @@
+"""`predict`: the same probabilities by every route, and output that harms no file."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from cnn_raw import predict
+from cnn_raw.analysis.evaluation import evaluate_run
+from cnn_raw.analysis.prediction import Predictions, predict_files
+
+
+def rows_of(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.reader(file))
+
+
+def write_pixels(path, images):
+    header = ",".join(f"pixel{k}" for k in range(images[0].size))
+    np.savetxt(path, images.reshape(len(images), -1), "%d", ",", header=header, comments="")
+    return path
+
+
+@pytest.fixture(scope="module")
+def held_out(digits_run):
+    return digits_run.dataset().test.subset(slice(12))
+
+
+def test_a_test_image_gets_the_same_probabilities_as_a_png_and_as_a_csv_row(digits_run, held_out, tmp_path):
+    for k, image in enumerate(held_out.images):
+        Image.fromarray(image[..., 0]).save(tmp_path / f"{k:02}.png")
+    evaluation = evaluate_run(digits_run)
+    labels = [digits_run.class_names[c] for c in evaluation.scores.predicted[:12]]
+    for source in (tmp_path, write_pixels(tmp_path / "pixels.csv", held_out.images)):
+        found = predict_files(digits_run, source, top=99)
+        assert found.labels[:, 0].tolist() == labels
+        np.testing.assert_allclose(found.probabilities[:, 0], evaluation.confidence[:12], atol=1e-5)
+        expected = -np.sort(-digits_run.predict(held_out.images))
+        np.testing.assert_allclose(found.probabilities, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("paper", [(255, 255, 255, 255), (0, 0, 0, 0)], ids=["white", "transparent"])
+def test_a_large_dark_digit_off_centre_is_reframed(digits_run, paper, tmp_path):
+    test = digits_run.dataset().test
+    surest = test.take(np.argsort(-digits_run.predict(test).max(1))[:12])
+    for k, image in enumerate(surest):
+        photo = Image.new("RGBA", (900, 600), paper)
+        photo.paste((20, 20, 20, 255), (560, 40), ImageOps.scale(Image.fromarray(image[..., 0]), 11))
+        photo.save(tmp_path / f"{k:02}.png", compress_level=1)
+    found = predict_files(digits_run, tmp_path)
+    assert found.labels[:, 0].tolist() == [
+        digits_run.class_names[c] for c in digits_run.predict(surest).argmax(1)
+    ]
+    assert "invert" in " ".join(found.notes).lower()
+
+
+def test_the_command_keeps_input_order_and_writes_a_submission(digits_run, held_out, tmp_path, capsys):
+    names = [str(tmp_path / name) for name in ("b.png", "a, with a comma.png")]
+    for name, image in zip(names, held_out.images, strict=False):
+        Image.fromarray(image[..., 0]).save(name)
+    labels = [digits_run.class_names[c] for c in digits_run.predict(held_out).argmax(1)]
+    command, output = [str(digits_run.path), "--kernels", "plain"], tmp_path / "new" / "out.csv"
+
+    assert predict.main([*command, *names, "--output", str(output), "--top", "2"]) == 0
+    header, *rows = rows_of(output)
+    assert header == ["input", "label", "probability", "label_2", "probability_2"]
+    assert [row[:2] for row in rows] == [[names[0], labels[0]], [names[1], labels[1]]]
+
+    pixels = write_pixels(tmp_path / "test.csv", held_out.images)
+    assert predict.main([*command, str(pixels), "--format", "kaggle", "--output", str(output)]) == 0
+    assert rows_of(output) == [["ImageId", "Label"], *([str(k), c] for k, c in enumerate(labels, 1))]
+
+    before = output.read_bytes()
+    assert predict.main([*command, str(tmp_path / "absent.png"), "--output", str(output)]) == 2
+    assert "absent.png" in capsys.readouterr().err
+    assert output.read_bytes() == before
+
+
+@pytest.mark.parametrize("output", ["test.csv", "link.csv", "."])
+def test_the_output_never_replaces_an_input(digits_run, held_out, output, tmp_path, capsys):
+    pixels = write_pixels(tmp_path / "test.csv", held_out.images)
+    (tmp_path / "link.csv").symlink_to(pixels)
+    before = pixels.read_bytes()
+    assert predict.main([str(digits_run.path), str(pixels), "--output", str(tmp_path / output)]) == 2
+    assert "Choose another --output" in capsys.readouterr().err
+    assert pixels.read_bytes() == before
+
+
+def test_names_stay_text_in_the_csv_and_on_the_terminal(tmp_path):
+    plain = ["<script>", "$x$", "日本語", 'a,"b"', "two\nlines", "-1", "\x1b[2J"]
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1"]
+    names = plain + formulas
+    predictions = Predictions(names, np.array(names, object)[:, None], np.ones((len(names), 1)), ())
+    predictions.save(tmp_path / "out.csv")
+    expected = plain + ["'" + name for name in formulas]
+    assert rows_of(tmp_path / "out.csv")[1:] == [[name, name, "1.000000"] for name in expected]
+    assert len(str(predictions).splitlines()) == 1 + len(names)
+    assert "\x1b" not in str(predictions)
