@@ -14,6 +14,7 @@ from cnn_raw import startup
 from cnn_raw.engine import replicas as distribution
 from cnn_raw.errors import UserError
 
+HOST = "/CPU:0"
 TOO_LATE = (
     "TensorFlow was already running, so the fast CPU kernels are off. To get them, call "
     "cnn_raw.startup.tune(fast=True) before your first TensorFlow operation"
@@ -22,7 +23,7 @@ TOO_LATE = (
 
 @dataclass(frozen=True)
 class Machine:
-    device: str = "/CPU:0"  # holds the batches, and the model that is validated
+    device: str = HOST  # holds the batches, and the model that is validated
     fast: bool = False
     eager: bool = False
     strategy: tf.distribute.Strategy | None = None

@@ -12,11 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data
-from cnn_raw.engine.devices import Machine
+from cnn_raw.engine.devices import HOST, Machine
 from cnn_raw.engine.network import make_schedule
 from cnn_raw.recipes import Recipe
 
-MOST_BYTES_ON_GPU = 2**30  # larger data is sent batch by batch
+MOST_BYTES_ON_DEVICE = 2**30  # larger data is sent batch by batch
 MODEL, PIXELS, AUGMENT = range(3)  # what a seed is for
 
 
@@ -42,7 +42,7 @@ class Feed:
         self.sizes = [(max(round(height * f), 1), max(round(width * f), 1)) for f in recipe.resize]
         self.preparers = {size: machine.compile(partial(self.prepare, size)) for size in self.sizes}
         self.on_device = None
-        if "GPU" in machine.device and len(self.split) * height * width * channels <= MOST_BYTES_ON_GPU:
+        if machine.device != HOST and len(self.split) * height * width * channels <= MOST_BYTES_ON_DEVICE:
             with tf.device(machine.device):
                 self.on_device = tf.identity(self.split.images)
 
@@ -71,7 +71,7 @@ class Feed:
         return Batch(x, targets, tf.constant(np.array(self.rate(step), np.float32)), seed)
 
     def rest_of_epoch(self, step: int) -> Iterator[Batch]:
-        """The batches from `step` to the end of its epoch. Each is prepared while the one before it trains."""
+        """The batches from `step` to the end of its epoch. Each is prepared while the one before trains."""
         epoch, done = divmod(step, self.steps_per_epoch)
         order = data.minibatches(len(self.split), self.recipe.batch_size, self.recipe.seed, epoch)
         batches = itertools.starmap(self.batch, enumerate(itertools.islice(order, done, None), step))

@@ -3,7 +3,6 @@
 import io
 import platform
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def describe_run(
         "input_shape": list(dataset.shape),
         "class_names": list(dataset.class_names),
         "normalizer": {key: value for key, value in normalizer.items() if key not in arrays},
-        "framing": data.Framing.fit(dataset.train).state() if find_spec("cnn_raw.data.framing") else {},
+        "framing": data.Framing.fit(dataset.train).state(),
         "fingerprint": dataset.fingerprint(),
         "options": dict(options),
         "machine": str(trainer.machine),

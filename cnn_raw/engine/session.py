@@ -34,6 +34,7 @@ class Session:
         self.console = Console(quiet or not machine.is_chief)
         self.started = time.perf_counter()
         self.result: dict[str, Any] | None = None
+        self.new_files: list[str] | None = None  # that run.json names, if this session began the run
 
     def assemble(self, recipe: Recipe, dataset: data.Dataset, normalize: data.Normalizer) -> None:
         self.trainer = Trainer(recipe, dataset, normalize, self.machine)
@@ -51,6 +52,7 @@ class Session:
         self.info, files = describe_run(recipe, self.trainer, self.options)
         if self.machine.is_chief:
             self.folder.write_info(self.info, files)
+            self.new_files = list(files)
         self.journal.save()
 
     def resume(self, recipe: Recipe, dataset: data.Dataset | None) -> None:
@@ -142,5 +144,10 @@ def open_session(
             if not resume:
                 folder.require_unused()
         session = Session(folder, machine, options, quiet)
-        (session.resume if resume else session.begin)(recipe, dataset)
-        yield session
+        try:
+            (session.resume if resume else session.begin)(recipe, dataset)
+            yield session
+        except Exception:
+            if session.new_files is not None and session.journal.progress.step == 0:
+                folder.discard(session.new_files)
+            raise

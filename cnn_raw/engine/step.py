@@ -7,6 +7,7 @@ from cnn_raw import nn, optim
 from cnn_raw.engine.network import make_loss, make_optimizer, named_variables
 from cnn_raw.engine.precision import HALVES, LossScale, in_half_precision
 from cnn_raw.engine.replicas import mean_over_replicas
+from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 
 
@@ -45,6 +46,10 @@ class Learner:
         losses = make_loss(self.recipe)(
             logits, nn.smooth_labels(targets, smoothing) if smoothing else targets
         )
+        if losses.shape.rank != 1:
+            raise UserError(
+                f"the recipe's loss must give one number for each image, not shape {losses.shape}"
+            )
         if self.class_weights is not None:
             losses *= tf.reduce_sum(targets * self.class_weights, -1)  # [N]
         loss = nn.batch_mean(losses[:, None])[0]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -88,6 +89,15 @@ class RunFolder:
                     (self.path / ".lock").unlink()
                     self.path.rmdir()
             lock.release()
+
+    def discard(self, files: Iterable[str]) -> None:
+        """Takes back a run that failed before its first step, so that the same command works next time."""
+        shutil.rmtree(self.checkpoints.path, ignore_errors=True)
+        for name in ("run.json", *files):
+            (self.path / name).unlink(missing_ok=True)
+            for parent in Path(name).parents[:-1]:
+                with contextlib.suppress(OSError):  # it is not empty
+                    (self.path / parent).rmdir()
 
     def write_info(self, info: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
         """Writes run.json, after the files that it names: the user's code, and a normalizer's arrays."""

@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+import tiny
+
+from cnn_raw import data, nn
+from cnn_raw.engine import snapshots
+from cnn_raw.engine.devices import Machine, choose_machine
+from cnn_raw.engine.feed import Feed
+from cnn_raw.engine.precision import LossScale
+from cnn_raw.engine.trainer import Trainer
+from cnn_raw.errors import UserError
+from cnn_raw.records.folder import RunFolder
+
+NORMALIZE = data.MinMax(0, 255)
+
+
+def latest(run):
+    return snapshots.read("latest", RunFolder(run.path).checkpoints.read()[0].files)
+
+
+def test_work_is_placed_on_the_chosen_device():
+    trainer = Trainer(tiny.RECIPE, tiny.dataset(), NORMALIZE, Machine("/CPU:1"))
+    batch = trainer.feed.batch(0, np.arange(16))
+    outputs = [
+        batch.x,
+        trainer.full_step(*batch),
+        trainer.classifier.forward(tf.zeros((2, 8, 8, 1), tf.uint8)),
+    ]
+    assert {t.backing_device[-5:] for t in outputs} == {"CPU:1"}
+    assert {v.device[-5:] for v in [*trainer.state.values(), *trainer.kept.values()]} == {"CPU:1"}
+
+
+def test_data_kept_on_the_device_gives_the_same_batches():
+    here, there = (Feed(tiny.RECIPE, tiny.dataset(), NORMALIZE, Machine(d)) for d in ("/CPU:0", "/CPU:1"))
+    assert here.on_device is None and there.on_device.backing_device.endswith("CPU:1")
+    for a, b in zip(here.rest_of_epoch(1), there.rest_of_epoch(1), strict=True):
+        np.testing.assert_array_equal(a.x, b.x)
+
+
+@pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="this machine has a GPU")
+def test_a_missing_gpu_is_an_error():
+    assert choose_machine("auto").device == "/CPU:0"
+    for device in ("gpu", "gpu:1"):
+        with pytest.raises(UserError, match="no GPU"):
+            choose_machine(device)
+
+
+@pytest.mark.parametrize(("count", "eager"), [(21, False), (17, False), (19, True)])
+def test_two_replicas_give_the_update_of_one(tmp_path, count, eager):
+    """The last batch is uneven; with 17 images, one replica gets none of it."""
+    recipe = tiny.RECIPE.replace(optimizer="sgd", val_fraction=0, epochs=2, shift=0.2, l2=0.01, clip_norm=0.5)
+    recipe = recipe.replace(class_weights=(1, 2, 3), average=0.5, layer_stats=True)
+    options = {"dataset": tiny.dataset(count), "eager": eager}
+    one, two = (tiny.train(recipe, tmp_path / str(n), replicas=n, **options) for n in (1, 2))
+    for (name, a), b in zip(latest(one).items(), latest(two).values(), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5, err_msg=name)
+    assert tiny.rows(two.path)[-1] == pytest.approx(tiny.rows(one.path)[-1], abs=1e-5)
+
+
+def test_replicas_resume_exactly(tmp_path):
+    recipe = tiny.RECIPE.replace(batch_size=18, epochs=2, precision="mixed_float16")
+    tiny.train(recipe.replace(epochs=1), tmp_path / "a", replicas=2)
+    resumed = tiny.train(recipe, tmp_path / "a", resume=True)
+    assert tiny.outcome(resumed) == tiny.outcome(tiny.train(recipe, tmp_path / "b", replicas=2))
+
+
+@pytest.mark.parametrize("config", ["{", "[]", '{"cluster": {"worker": ["127.0.0.1:1", "127.0.0.1:2"]}}'])
+def test_a_bad_tf_config_is_refused(tmp_path, monkeypatch, config):
+    monkeypatch.setenv("TF_CONFIG", config)
+    with pytest.raises(UserError, match="TF_CONFIG must look like"):
+        tiny.train(tiny.RECIPE, tmp_path)
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_mixed_precision_follows_float32(tmp_path, half):
+    seen = set()
+
+    class Gain(nn.Layer):
+        def build(self, x, rng):
+            self.gain = tf.Variable(tf.ones(x.shape[-1], x.dtype), name="gain")
+
+        def __call__(self, x, *, training, seed=None):
+            seen.add(x.dtype.name)
+            return self.gain * x
+
+    recipe = tiny.RECIPE.replace(
+        model=lambda k: nn.Sequential(Gain(), tiny.net(k)), optimizer="sgd", batch_size=18
+    )
+    full = tiny.train(recipe, tmp_path / "full")
+    mixed = tiny.train(recipe.replace(precision=f"mixed_{half}"), tmp_path / "mixed")
+    assert seen == {"float32", half}
+    assert {v.dtype for v in mixed.model.variables} == {tf.float32}
+    assert mixed.history[-1]["train_loss"] == pytest.approx(full.history[-1]["train_loss"], rel=0.02)
+    assert full.history[-1]["train_loss"] < 0.95 * full.history[0]["train_loss"]
+
+
+def test_the_loss_scale_saves_small_gradients_and_skips_overflow():
+    w, scale = tf.Variable(1.0), LossScale(2.0**15, period=2)
+
+    @tf.function
+    def step(slope):
+        with tf.GradientTape() as tape:
+            loss = tf.cast(tf.cast(w, tf.float16), tf.float32) * slope
+        (g,) = scale.gradients(tape, loss, [w])
+        scale.unless_overflow([g], lambda: [w.assign_sub(g), None][1])
+        return g
+
+    assert step(tf.constant(2.0**-30)) == 2.0**-30  # float16 alone stops at 2**-24
+    step(tf.constant(2.0))
+    assert (w.numpy(), scale.scale.numpy()) == (1, 2**14)
+    step(tf.constant(2.0))
+    assert (w.numpy(), scale.scale.numpy()) == (-1, 2**14)
+    step(tf.constant(0.0))
+    assert scale.scale.numpy() == 2**15
