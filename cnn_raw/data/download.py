@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from cnn_raw.data.archives import unpack
+from cnn_raw.data.cache import scratch_folder
 from cnn_raw.data.named import Named
 from cnn_raw.errors import UserError
 
@@ -23,7 +24,7 @@ def fetch(named: Named, home: Path) -> None:
     for file in named.downloads:
         download(named, file, home if named.unpacked else folder)
         if named.unpacked:
-            with tempfile.TemporaryDirectory(".part", dir=home) as private:
+            with tempfile.TemporaryDirectory(".part", dir=scratch_folder() or home) as private:
                 unpack(home / file, Path(private))
                 for name in named.unpacked:
                     Path(private, named.folder, name).replace(folder / name)

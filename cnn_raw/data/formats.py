@@ -80,14 +80,12 @@ def read_folder(folder: Path, reading: Reading) -> Iterator[Part]:
 
 
 def is_wrapper(folder: Path) -> bool:
-    """A lone folder around the data, as archives have, and not a split or the only class."""
-    if folder.is_symlink() and folder.resolve() in folder.parent.resolve().joinpath("_").parents:
+    """A lone folder around the data, as archives have, and not the only class."""
+    if folder.parent.resolve().is_relative_to(folder.resolve()):  # a link back up
         return False
     inside = entries(folder)
     photos = any(entry.name.lower().endswith(SUFFIXES) for entry in inside)
-    return (
-        bool(inside) and not split_named(folder.name) and (not photos or sum(e.is_dir() for e in inside) > 1)
-    )
+    return not photos or sum(entry.is_dir() for entry in inside) > 1
 
 
 def read_tables(folder: Path, files: list[Path], reading: Reading) -> Iterator[Part]:

@@ -22,6 +22,8 @@ class Framing:
     smallest: float = 0.0  # the range of extents
     largest: float = 1.0
     offset: float = 0.0  # the furthest that a centre of mass is from the middle, over the side
+    y: float = 0.5  # the usual centre of mass, as shares of the side; MNIST's is half a pixel off
+    x: float = 0.5
 
     @classmethod
     def fit(cls, split: Split) -> "Framing":
@@ -33,19 +35,21 @@ class Framing:
         plain = np.percentile(np.abs(border(grey) - background), 25, axis=1) <= NEAR
         if 2 * NEAR < background < 255 - 2 * NEAR or plain.mean() < 0.99:
             return cls()
-        figures = [measure(ink) for ink in np.abs(grey - background) if ink.max() > 2 * NEAR]
-        extents, offsets = np.array(figures or [(0, 1)]).T
+        figures = [ink for ink in np.abs(grey - background) if ink.max() > 2 * NEAR]
+        extents, offsets = np.array([*map(measure, figures)] or [(0, 1)]).T
         if np.percentile(offsets, 75) > 0.12 or np.ptp(np.percentile(extents, [25, 75])) > 0.15:
             return cls(background)
-        usual = float(np.median(extents))
-        return cls(background, usual, float(extents.min()), float(extents.max()), float(offsets.max()))
+        y, x = np.divide(centre(np.mean(figures, 0)), split.shape[:2])
+        return cls(
+            background, *map(float, (np.median(extents), min(extents), max(extents), max(offsets), y, x))
+        )
 
     def state(self) -> dict[str, Any]:
         """JSON values, for `Framing(**state)`."""
         return asdict(self)
 
     def read(self, path: str, shape: Shape) -> tuple[np.ndarray, tuple[str, ...]]:
-        """The picture as uint8 [H, W, C], and what was done to it. One like the training data stays as it is."""
+        """uint8 [H, W, C], and what was done to it. A picture like the training data stays as it is."""
         image = read_photo(path, shape)
         if self.background is None:
             return image, ()
@@ -66,7 +70,7 @@ class Framing:
         return self.smallest - 0.05 <= extent <= self.largest + 0.05 and offset <= self.offset + 0.03
 
     def reframe(self, photo: Image.Image, shape: Shape) -> tuple[np.ndarray, tuple[str, ...]] | None:
-        """Finds the ink, scales its box to the usual extent, and puts its centre of mass in the middle."""
+        """Finds the ink, scales its box to the usual extent, and centres it by its mass."""
         photo.thumbnail((2 * WORKING_SIDE, 2 * WORKING_SIDE))
         contrast = np.asarray(photo, np.float32) - paper(np.asarray(photo, np.float32))
         dark_ink, dark_ground = -contrast.min() > contrast.max(), (self.background or 0) < 128
@@ -79,8 +83,9 @@ class Framing:
         if self.extent is not None:
             (top, bottom), (left, right), (y, x) = *box(ink), centre(ink)
             zoom = max((bottom - top) / shape[0], (right - left) / shape[1]) / self.extent
-            down, across = zoom * shape[0] / 2, zoom * shape[1] / 2
-            picture = picture.crop((x - across, y - down, x + across, y + down))
+            height, width = zoom * shape[0], zoom * shape[1]
+            y, x = y - self.y * height, x - self.x * width
+            picture = picture.crop((x, y, x + width, y + height))
             done += ("cropped and centred",)
         small = fit(picture, shape) / np.float32(255)
         ground, figure = self.background or 0, 255 if dark_ground else 0

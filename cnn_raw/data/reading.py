@@ -54,7 +54,9 @@ def decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
     except UserError:
         raise
     except (*STREAM_ERRORS, *errors) as error:
-        raise Damaged(path, str(error)[:200] or type(error).__name__) from error
+        raise Damaged(
+            path, str(error).partition("\n")[0][:200].rstrip(":") or type(error).__name__
+        ) from error
 
 
 STREAM_ERRORS = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)

@@ -53,9 +53,10 @@ def by_folder(photos: Photos) -> dict[str, Photos]:
 def splits_of(root: Path, folders: dict[str, Photos], reading: Reading) -> dict[str, Photos]:
     """A folder named train may also be a class, beside car and plane. Then it holds photos, not folders."""
     named = {name: split for name in folders if (split := split_named(name))}
-    nested = [name for name in named if len(by_folder(folders[name]).keys() - {""}) > 0]
+    nested = [name for name in named if by_folder(folders[name]).keys() - {""}]
     others = [name for name in folders if name and name not in named]
-    if not named or (others and not nested):
+    held_out = [name for name, split in named.items() if split != "train" and name.isalpha()]
+    if not named or (others and not nested and not held_out):
         return {"train": [([name, *way], path) for name, photos in folders.items() for way, path in photos]}
     if (others and len(named) == 1) or len(set(named.values())) < len(named):
         raise UserError(

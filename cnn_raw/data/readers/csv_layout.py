@@ -51,8 +51,8 @@ def find_layout(path: Path, reading: Reading) -> Layout:
             pixels.remove(label)
     if shape is None:
         raise UserError(
-            f"{path} has {len(pixels):,} columns of pixels, which make no square image; give a label and then "
-            f"one column a pixel, with --image_size HxW if the images are not square"
+            f"{path} has too few or too many pixel columns ({len(pixels):,}) for a square image; "
+            f"give a label and one column a pixel, with --image_size HxW if the images are not square"
         )
     if label is None and reading.labelled:
         raise Unlabelled(f"{path} has pixels and no label column; add one named label, or give it to predict")

@@ -23,7 +23,7 @@ def read_image_folder(root: Path, reading: Reading) -> Iterator[Part]:
     photos = labelled_photos(root, reading)
     shape = choose_shape([path for split, _, path in photos if split == photos[0][0]], reading)
     require_images(len(photos), shape, root)
-    bad = []
+    bad, brightest = [], 0
     with tqdm(desc="Decoding", total=len(photos), unit=" images", leave=False, disable=None, delay=1) as bar:
         for split, members in groupby(photos, key=lambda photo: photo[0]):
             _, names, paths = zip(*members, strict=True)
@@ -40,7 +40,10 @@ def read_image_folder(root: Path, reading: Reading) -> Iterator[Part]:
                         labels.append(name)
                 bar.update(len(results))
                 if images:
-                    yield Part(split, np.stack(images), np.array(labels))
+                    brightest = max(brightest, int((block := np.stack(images)).max()))
+                    yield Part(split, block, np.array(labels))
+    if brightest < 32:
+        reading.note(f"the brightest pixel is {brightest} of 255; scale 16-bit images to their full range")
     if bad:
         listing = f"{len(bad):,} of {len(photos):,} images cannot be read: {', '.join(bad)}"
         if not reading.skip_bad:

@@ -106,7 +106,7 @@ def arrangement(x: StoredArray, reading: Reading) -> Callable[[np.ndarray], np.n
             require_images(count, (height, max(first, last), min(first, last)), x.title)
             return lambda block: block.transpose(0, 2, 3, 1) if first < last else block
     raise UserError(
-        f"{x.title} has the shape {list(x.shape)}, which does not show the images' height, width and channels; "
+        f"{x.title} has the shape {list(x.shape)}, which does not show height, width and channels; "
         f"save it as [N, H, W, C]"
     )
 
