@@ -1,0 +1,107 @@
+"""Keras twins of the networks, and the process that times them."""
+
+import functools
+import time
+
+import keras
+import numpy as np
+from keras import layers
+from networks import CLASSES, NETWORKS, Network
+from timing import calls_a_second, fastest_batch_size, images_a_second, serve
+
+
+class Gain(layers.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight((shape[-1],), "ones")
+
+    def call(self, x):
+        return x * self.gain
+
+
+def twin(network: Network) -> keras.Model:
+    """The compiled model. It takes normalized images and gives logits."""
+
+    def conv(filters, size=3, stride=1):
+        return layers.Conv2D(filters, size, stride, network.padding, use_bias=network.conv_bias)
+
+    def residual(width):
+        norm = layers.BatchNormalization
+        return lambda x: x + norm()(conv(width)(layers.ReLU()(norm()(conv(width)(x)))))
+
+    stack = network.build({
+        "conv": conv, "dense": layers.Dense, "norm": layers.BatchNormalization, "drop": layers.Dropout,
+        "relu": layers.ReLU, "leaky": lambda: layers.LeakyReLU(0.2), "flatten": layers.Flatten,
+        "pool": layers.MaxPool2D, "padded_pool": lambda: layers.MaxPool2D(padding="same"),
+        "average": layers.GlobalAvgPool2D, "residual": residual, "gain": Gain,
+    })  # fmt: skip
+    for layer in stack[:-1]:
+        if network.l2 and isinstance(layer, layers.Conv2D | layers.Dense):
+            layer.kernel_regularizer = keras.regularizers.L2(network.l2)
+    images = keras.Input(network.shape)
+    model = keras.Model(images, functools.reduce(lambda x, layer: layer(x), stack, images))
+    rate = network.learning_rate
+    if network.rate_decay:
+        rate = keras.optimizers.schedules.InverseTimeDecay(rate, 1, network.rate_decay)
+    model.compile(
+        keras.optimizers.Adam(rate, epsilon=network.epsilon),
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+    )
+    return model
+
+
+@functools.lru_cache(1)
+def prepare(name: str, count: int):
+    rng, network = np.random.default_rng(0), NETWORKS[name]
+    return twin(network), rng.random((count, *network.shape), np.float32), rng.integers(CLASSES, size=count)
+
+
+class Stopwatch(keras.callbacks.Callback):
+    """Leaves out the first two batches, and with them tracing and the set-up of `fit`."""
+
+    def on_train_batch_begin(self, batch, logs=None):
+        if batch == 2:
+            self.start = time.perf_counter()
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.seconds = time.perf_counter() - self.start
+
+
+def train(name: str, batches: int) -> float:
+    size, watch = NETWORKS[name].batch_size, Stopwatch()
+    model, x, y = prepare(name, (batches + 2) * size)
+    model.fit(x, y, size, verbose=0, callbacks=[watch])
+    return batches * size / watch.seconds
+
+
+@functools.lru_cache(1)
+def predictor(name: str, count: int):
+    model, x, _ = prepare(name, count)
+
+    def predict(count, size):  # quicker than `model.predict`, which builds a tf.data pipeline each time
+        for start in range(0, count, size):
+            model.predict_on_batch(x[start : min(start + size, count)])
+
+    return functools.partial(predict, count, fastest_batch_size(predict, count))
+
+
+def infer(name: str, count: int) -> float:
+    return images_a_second(predictor(name, count), count)
+
+
+def infer_one(name: str) -> float:
+    model, x, _ = prepare(name, 1)
+    return calls_a_second(lambda: model.predict_on_batch(x))
+
+
+def whole_job(path: str) -> None:
+    """One epoch of `raw` with validation and a test, for its peak memory. Pixels stay bytes until used."""
+    data = dict(np.load(path))
+    network = twin(NETWORKS["raw"]._replace(shape=data["x_train"].shape[1:]))
+    model = keras.Sequential([layers.Rescaling(1 / 255), network])
+    model.compile("adam", network.loss, metrics=["accuracy"])
+    model.fit(data["x_train"], data["y_train"], 128, verbose=0, validation_split=0.2)
+    model.evaluate(data["x_test"], data["y_test"], 128, verbose=0)
+
+
+if __name__ == "__main__":
+    serve(train, infer, infer_one, whole_job)

@@ -1,0 +1,39 @@
+"""What runs inside every contestant's process: the stopwatches, and the loop that answers requests."""
+
+import json
+import os
+import statistics
+import sys
+import timeit
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+
+
+def serve(*tasks) -> None:
+    """Answers each line ["task", argument, ...] of standard input with one line of JSON, after a greeting."""
+    by_name = {task.__name__: task for task in tasks}
+    answers, sys.stdout = sys.stdout, sys.stderr
+    print(json.dumps("ready"), file=answers, flush=True)
+    for line in sys.stdin:
+        name, *arguments = json.loads(line)
+        print(json.dumps(by_name[name](*arguments)), file=answers, flush=True)
+
+
+def images_a_second(function, count: int) -> float:
+    return count / timeit.timeit(function, number=1)
+
+
+def calls_a_second(function) -> float:
+    return 1 / statistics.median(timeit.repeat(function, number=1, repeat=101))
+
+
+def fastest_batch_size(predict, count: int) -> int:
+    """Lets a peer choose its batch size for inference, and warms up the ragged last batch."""
+    trial = min(count, 512)
+    best = min(
+        (32, 128, 512), key=lambda n: min(timeit.repeat(lambda: predict(trial, n), number=1, repeat=3))
+    )
+    predict(count % best or best, best)
+    return best
