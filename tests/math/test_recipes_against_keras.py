@@ -1,0 +1,71 @@
+"""The five tutorial recipes against the Keras twins that the benchmark times."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from cnn_raw import nn, preset
+from cnn_raw.engine.network import build_model, make_schedule
+from cnn_raw.engine.step import Learner, train_step
+
+PARAMETERS = {"raw": 357_098, "leaky": 2_196_330, "augmented": 776_394, "vgg": 667_818, "all_conv": 190_445}
+KERAS_ORDER = ("w", "b", "gamma", "beta", "mean", "variance")
+
+
+@pytest.fixture
+def twins(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts" / "benchmark")
+    import keras_peer
+
+    return lambda name: (keras_peer.NETWORKS[name], keras_peer.twin(keras_peer.NETWORKS[name]))
+
+
+def variables(model):
+    found = (getattr(layer, name, None) for layer in model.layers for name in KERAS_ORDER)
+    return [v for v in found if isinstance(v, tf.Variable)]
+
+
+@pytest.mark.parametrize("name", PARAMETERS)
+def test_a_recipe_follows_its_keras_twin_for_three_steps(name, twins):
+    recipe, (network, twin), rng = preset(name), twins(name), np.random.default_rng(0)
+    images = tf.constant(rng.random((3, 6, *network.shape), np.float32))
+    model = build_model(recipe, images[0], 10)
+    assert sum(v.shape.num_elements() for v in model.variables) == twin.count_params() == PARAMETERS[name]
+    assert recipe.batch_size == network.batch_size
+
+    dropouts = [layer for layer in model.layers if isinstance(layer, nn.Dropout)]
+    twin_dropouts = [layer for layer in twin.layers if isinstance(layer, keras.layers.Dropout)]
+    assert [layer.rate for layer in dropouts] == [layer.rate for layer in twin_dropouts]
+    for layer in dropouts + twin_dropouts:
+        layer.rate = 0  # the two draw different masks
+
+    learner, schedule, labels = Learner(recipe, model), make_schedule(recipe), np.arange(6)
+    for step, x in enumerate(images):
+        # Adam turns a gradient of pure rounding, as of a bias before batch norm, into a whole step in either
+        # direction. So each step starts from the same weights, while each optimizer keeps its own state.
+        before = [v.numpy() for v in variables(model)]
+        twin.set_weights(before)
+        np.testing.assert_allclose(ours := model(x, training=False), twin(x), atol=1e-5 * np.abs(ours).max())
+
+        rate = recipe.learning_rate * schedule(step, 3)
+        loss, _ = train_step(learner, x, tf.one_hot(labels, 10), rate, tf.constant([0, step], tf.int64))
+        with tf.GradientTape() as tape:
+            twin_loss = twin.compute_loss(y=labels, y_pred=twin(x, training=True))
+        twin.optimizer.apply(tape.gradient(twin_loss, twin.trainable_weights), twin.trainable_weights)
+
+        assert loss.numpy() == pytest.approx(twin_loss.numpy(), rel=1e-5)
+        moves = [
+            [v.numpy() - old for v, old in zip(after, before, strict=True)]
+            for after in (variables(model), twin.weights)
+        ]
+        errors = np.concatenate([np.abs(a - b).ravel() for a, b in zip(*moves, strict=True)])
+        assert np.mean(errors < 1e-2 * rate) > 0.99
+        for a, b in zip(variables(model), twin.weights, strict=True):
+            if not a.trainable:
+                np.testing.assert_allclose(a, b, atol=1e-5 * np.abs(b).max())
+    assert recipe.learning_rate * schedule(10**6, 10**7) == pytest.approx(
+        network.learning_rate / (1 + 1e6 * network.rate_decay)
+    )

@@ -1,0 +1,192 @@
+"""`check` passes sound math, and names each planted fault."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from cnn_raw import Recipe, check, nn, optim, preset
+from cnn_raw.analysis.checks import agreement, check_recipe, prepare
+from cnn_raw.analysis.checks.agreement import check_compiled, check_kernels
+from cnn_raw.analysis.checks.gradients import check_gradients
+from cnn_raw.analysis.checks.inference import check_inference
+from cnn_raw.analysis.checks.overfitting import check_overfitting
+from cnn_raw.analysis.checks.specimen import Subject
+from cnn_raw.analysis.checks.variables import check_variables
+from cnn_raw.recipes import PRESETS
+
+
+def around(make=nn.ReLU, **fields):
+    """A tiny network whose second layer is `make()`, on images with many ties and zeros."""
+    recipe = Recipe(lambda n: nn.Sequential(nn.Conv2D(4), make(), nn.Flatten(), nn.Dense(n)), **fields)
+    x = np.random.default_rng(0).integers(0, 2, (8, 6, 6, 2))
+    return Subject(recipe, tf.constant(x, tf.float32), tf.one_hot(np.arange(8) % 3, 3))
+
+
+def formula(function):
+    return type("Mine", (nn.Layer,), {"__call__": lambda self, x, *, training, seed=None: function(x)})
+
+
+def slope_times(factor, x):
+    return tf.custom_gradient(lambda x: (tf.identity(x), lambda g: factor * g))(tf.convert_to_tensor(x))
+
+
+class Gain(nn.Layer):
+    def __init__(self, use=lambda x, gain: x * gain):
+        self.use = use
+
+    def build(self, x, rng):
+        self.gain = tf.Variable(tf.ones(x.shape[-1], x.dtype), name="gain")
+
+    def __call__(self, x, *, training, seed=None):
+        return self.use(x, self.gain)
+
+
+class Hidden(nn.Layer):
+    def build(self, x, rng):
+        gain = tf.Variable(tf.ones([], x.dtype), name="gain")
+        self.scale = lambda x: gain * x
+
+    def __call__(self, x, *, training, seed=None):
+        return self.scale(x)
+
+
+class Counting(nn.Layer):
+    """Its output depends on state that each call changes."""
+
+    def __init__(self, always=False):
+        self.always = always
+
+    def build(self, x, rng):
+        self.calls = tf.Variable(tf.ones([], x.dtype), trainable=False, name="calls")
+
+    def __call__(self, x, *, training, seed=None):
+        if training or self.always:
+            self.calls.assign_add(1)
+        return x / self.calls
+
+
+class AlwaysTraining(nn.BatchNorm):
+    def __call__(self, x, *, training, seed=None):
+        return super().__call__(x, training=True)
+
+
+class Uphill(optim.Optimizer):
+    def direction(self, g, t):
+        return -g, ()
+
+
+class PythonCounter(optim.Optimizer):
+    count = 0
+
+    def direction(self, g, t):
+        self.count += 1
+        return g / self.count, ()
+
+
+def detached(logits, targets):
+    return nn.cross_entropy(tf.stop_gradient(logits), targets)
+
+
+FAULTS = {
+    "10% off": (check_gradients, [formula(lambda x: slope_times(1.1, x))], {}, "2 Mine: the gradient in its input is 10.0% off"),
+    "1% off": (check_gradients, [formula(lambda x: slope_times(0.99, x))], {}, "is 1.0% off"),
+    "doubled": (check_gradients, [lambda: Gain(lambda x, gain: x * slope_times(2, gain))], {}, "2 Gain: the gradient in gain is 100.0% off"),
+    "inside a block": (check_gradients, [lambda: nn.Residual(nn.ReLU(), formula(lambda x: slope_times(2, x))())], {}, "2.2 Mine"),
+    "a term cut off": (check_gradients, [formula(lambda x: x * tf.stop_gradient(tf.sigmoid(x)))], {}, "2 Mine"),
+    "not finite": (check_gradients, [formula(lambda x: tf.where(x > 0, x**0.5, 0))], {}, "2 Mine: the gradient in its input is not finite"),
+    "wrong loss": (check_gradients, [], {"loss": detached}, "the loss: the gradient in the logits is cut off"),
+    "detached loss": (check_variables, [], {"loss": detached}, "no gradient reaches 1 Conv2D/b, 1 Conv2D/w, 4 Dense/b"),
+    "unused variable": (check_variables, [lambda: Gain(lambda x, gain: x)], {}, "no gradient reaches 2 Gain/gain"),
+    "hidden variable": (check_variables, [Hidden], {}, "2 Hidden: the variable gain is neither trained nor saved"),
+    "batch statistics": (check_inference, [formula(lambda x: x - tf.reduce_mean(x, 0))], {}, "2 Mine: an image gives another output alone"),
+    "noise at inference": (check_inference, [formula(lambda x: tf.nn.dropout(x, 0.5))], {}, "2 Mine: the same batch"),
+    "state at inference": (check_inference, [lambda: Counting(always=True)], {}, "2 Counting: inference changes its variable calls"),
+    "unseeded noise": (check_compiled, [formula(lambda x: x * np.random.uniform(1, 2, x.shape[1:]))], {}, "2 Mine: its output changes"),
+    "unseeded augmentation": (check_compiled, [], {"augment": lambda x, t, seed: (tf.nn.dropout(x, 0.5), t)}, "the augmentation changes"),
+    "python state": (check_compiled, [], {"optimizer": PythonCounter}, "the optimizer's update changes"),
+    "wrong sign": (check_overfitting, [], {"optimizer": Uphill}, "the optimizer's sign"),
+    "huge rate": (check_overfitting, [], {"optimizer": "sgd", "learning_rate": 1e30}, "the loss is nan at step"),
+}  # fmt: skip
+SOUND = {
+    "kinks": lambda: nn.Residual(nn.ReLU(), nn.MaxPool(3, stride=1, padding="SAME"), nn.LeakyReLU()),
+    "state": Counting,
+    "float32 inside": formula(lambda x: tf.cast(tf.tanh(tf.cast(x, tf.float32)), x.dtype)),
+    "a bias that cancels": lambda: nn.Residual(nn.Conv2D(4), nn.BatchNorm(), nn.Dropout(0.2)),
+    "a branch that starts at zero": lambda: nn.Residual(
+        nn.Conv2D(4), nn.Conv2D(4, init=lambda s, _: np.zeros(s))
+    ),
+}
+
+
+@pytest.mark.parametrize("row", FAULTS)
+def test_a_planted_fault_is_named_and_nothing_else_is(row):
+    find, layer, fields, words = FAULTS[row]
+    (fault,) = find(around(*layer, **fields))
+    assert words in fault
+
+
+@pytest.mark.parametrize("row", SOUND)
+def test_sound_math_raises_no_alarm(row):
+    for find in (check_gradients, check_variables, check_inference, check_compiled):
+        assert find(around(SOUND[row])) == []
+
+
+def test_batch_norm_that_ignores_the_training_flag_is_named():
+    faults = check_inference(around(AlwaysTraining))
+    assert faults and all(fault.startswith("2 AlwaysTraining") for fault in faults)
+
+
+def test_a_fast_kernel_that_is_off_is_named(monkeypatch):
+    assert check_kernels(around()) == []
+
+    def spoil(function):
+        def spoiled(*arguments):
+            with monkeypatch.context() as patch:
+                patch.setattr(tf.nn, "relu", lambda x, relu=tf.nn.relu: 1.001 * relu(x))
+                return function(*arguments)
+
+        return spoiled
+
+    monkeypatch.setattr(agreement.kernels, "accelerate", spoil)
+    (fault,) = check_kernels(around())
+    assert fault.startswith("2 ReLU: its output changes by 1.0e-03") and "--kernels plain" in fault
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_passes(name):
+    """All but `raw` leave out the slow comparison with the fast kernels, which have tests of their own."""
+    outcomes = check_recipe(preset(name).replace(data="digits"), kernels="auto" if name == "raw" else "plain")
+    assert [faults for _, faults in outcomes] == [[], [], [], [], [] if name == "raw" else None, []]
+
+
+def test_the_sample_has_every_class():
+    assert np.sum(prepare(preset("raw").replace(data="digits")).targets, 0).min() >= 1
+
+
+IDEA = """
+import tensorflow as tf
+from cnn_raw import nn, preset
+
+class Mine(nn.Layer):
+    def __call__(self, x, *, training, seed=None):
+        return {}
+
+RECIPE = preset("raw").replace(model=lambda n: nn.Sequential(nn.Flatten(), Mine(), nn.Dense(n)), data="digits")
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("x * x", 0, "passes."),
+        ("x * tf.stop_gradient(x)", 1, "2 Mine: the gradient in its input is 50.0% off"),
+        ("x * tf.constant(2.0)", 1, "return x * tf.constant(2.0)"),
+        ("x if tf.reduce_max(x) > 0 else -x", 1, "FAIL  compiled code matches eager"),
+        ("x * missing", 2, "line 7"),
+    ],
+)
+def test_the_command_reports_on_a_users_file(body, status, words, tmp_path, capsys):
+    (tmp_path / "idea.py").write_text(IDEA.format(body))
+    assert check.main(["--recipe", f"{tmp_path}/idea.py:RECIPE", "--kernels", "plain"]) == status
+    output = "".join(capsys.readouterr())
+    assert words in output and "Traceback" not in output
