@@ -41,9 +41,8 @@ class Console:
         precision = "" if recipe.precision == "float32" else f", {recipe.precision}"
         settings = f"{recipe.epochs} epoch{'s' * (recipe.epochs > 1)}, batch {recipe.batch_size}, {flip}"
         self.say(f"recipe  {recipe.name}: {parameters:,} parameters, {settings}, seed {recipe.seed}")
-        self.say(
-            f"data    {dataset.name}: {counts}; {'x'.join(map(str, dataset.shape))}, {len(dataset.class_names)} classes"
-        )
+        shape = "x".join(map(str, dataset.shape))
+        self.say(f"data    {dataset.name}: {counts}; {shape}, {len(dataset.class_names)} classes")
         self.say(f"device  {machine}{precision}")
         self.say(f"folder  {folder}")
 

@@ -52,7 +52,7 @@ class LayerStats:
         )
 
     def rows(self, epoch: int, batch: Batch, before: list[np.ndarray]) -> list[dict[str, Any]]:
-        """Rows of layers.jsonl. The update ratio is |change of the layer's weights in the step| / |weights|."""
+        """Rows of layers.jsonl. The update ratio is |the step's change in a layer's weights| / |weights|."""
         self.trainer.copy_weights(averaged=False)
         values = self.measure(batch.x[:IMAGES], batch.targets[:IMAGES], batch.seed).numpy().tolist()
         with np.errstate(all="ignore"):  # the loop reports weights that are not finite

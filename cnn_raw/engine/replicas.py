@@ -25,8 +25,8 @@ def in_cluster() -> bool:
         return sum(map(len, jobs.values())) > 1
     except (ValueError, LookupError, TypeError, AttributeError):
         raise UserError(
-            'TF_CONFIG must look like {"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", '
-            '"index": 0}}. Correct it, or unset it to train alone'
+            'TF_CONFIG must look like {"cluster": {"worker": ["a:2222", "b:2222"]}, '
+            '"task": {"type": "worker", "index": 0}}. Correct it, or unset it to train alone'
         ) from None
 
 
@@ -70,6 +70,10 @@ def on_replicas(strategy: tf.distribute.Strategy, step: Callable) -> Callable:
         return step(x[rows], targets[rows], rate, seed + [0, r])
 
     def run(*batch: tf.Tensor) -> tf.Tensor:
+        if batch[0].shape[0] < strategy.num_replicas_in_sync:
+            return step(
+                *batch
+            )  # oneDNN crashes on an empty share; outside `run`, an update reaches every copy
         with tf.device(None):
             return strategy.experimental_local_results(strategy.run(share, batch))[0]
 

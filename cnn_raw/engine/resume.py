@@ -28,8 +28,8 @@ def continued_recipe(given: Recipe, info: Mapping[str, Any]) -> Recipe:
             continue  # nothing to compare with; restoring checks the variables
         if name not in MAY_CHANGE and fields[name] not in (saved[name], before.get(name, saved[name])):
             raise UserError(
-                f"the run has {name} {saved[name]}, not {fields[name]}. Resume without that change, or start "
-                "a new run from its weights with --init_from"
+                f"the run has {name} {saved[name]}, not {fields[name]}. Resume without that change, "
+                "or start a new run from its weights with --init_from"
             )
     for name, text in files.items():
         if info["files"].get(name, checksum(text)) != checksum(text):

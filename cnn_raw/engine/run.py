@@ -55,11 +55,11 @@ class Run:
         return [json.loads(line) for line in self.progress.layers.splitlines()]
 
     @cached_property
-    def framing(self) -> "data.Framing":
+    def framing(self) -> data.Framing:
         return data.Framing(**self.info["framing"])
 
     def dataset(self, source: Path | str | None = None) -> data.Dataset:
-        """The run's own splits; or other labelled data, at the run's input shape and with its label numbers."""
+        """The run's own splits; or other labelled data, in the run's input shape and label numbers."""
         if source is not None:
             like = self.input_shape, self.class_names
             other = data.load_dataset(source, like=like, skip_bad=self.recipe.skip_bad)
@@ -93,7 +93,7 @@ class Run:
         return {call.name: call.output.numpy() for call in calls if tf.is_tensor(call.output)}
 
     def gradients(self, images: Images, labels: np.ndarray) -> dict[str, np.ndarray]:
-        """The gradient of the mean cross-entropy in each of `activations`, and in each weight ("3 Conv2D/w")."""
+        """The gradient of the mean cross-entropy in each of `activations`, and each weight ("3 Conv2D/w")."""
         x, labels = self.normalizer(self.as_split(images).images), np.asarray(labels)
         if labels.shape != x.shape[:1] or not np.isin(labels, range(len(self.class_names))).all():
             raise UserError(f"give one label for each image, from 0 to {len(self.class_names) - 1}")
@@ -141,9 +141,8 @@ def best_checkpoint(folder: RunFolder) -> tuple[Checkpoint, dict[str, Any] | Non
     for fault in faults:
         notify(f"{fault}; falling back to the previous checkpoint, from epoch {epoch}")
     if not result:
-        notify(
-            f"{damage[0] if damage else 'the run has not finished'}; using epoch {best}. {remedy} to finish it"
-        )
+        cause = damage[0] if damage else "the run has not finished"
+        notify(f"{cause}; using epoch {best}. {remedy} to finish it")
     return checkpoint, result
 
 

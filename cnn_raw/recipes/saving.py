@@ -89,8 +89,8 @@ def saved_recipe(folder: RunFolder, info: Mapping[str, Any], trust_code: bool) -
     for source in (reference.rpartition(":")[0] for reference in references.values()):
         if source not in ("preset", "python", *LIBRARY) and not trust_code:
             raise UserError(
-                f"opening this run executes the code in {folder.path / source}. If you trust it, add --trust_code "
-                "(in Python, trust_code=True)"
+                f"opening this run executes the code in {folder.path / source}. "
+                "If you trust it, add --trust_code (in Python, trust_code=True)"
             )
     folder.read_files(info, "code/")  # refuses a copy that is not what was trained
     code = {field: load_code(field, reference, folder.path) for field, reference in references.items()}

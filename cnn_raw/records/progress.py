@@ -17,7 +17,7 @@ class Progress:
 
     @property
     def best(self) -> dict[str, Any]:
-        """The row with the highest validation accuracy, then the lowest loss. With no validation, the last."""
+        """The row of highest validation accuracy, then lowest loss. With no validation, the last."""
         if self.history[-1]["val_accuracy"] is None:
             return self.history[-1]
         return max(self.history, key=lambda row: (row["val_accuracy"], -row["val_loss"]))

@@ -59,14 +59,14 @@ def test_a_kill_at_any_write_loses_nothing(tmp_path, monkeypatch):
     assert len(states) > 20
     for state in states:
         assert tiny.outcome(tiny.train(recipe, state, resume=True, eager=True)) == expected
-        assert len(list((state / "checkpoints").iterdir())) == 2
+        assert tiny.saved_steps(state) == [2, 4]
         assert not list(state.rglob("*.partial"))
 
 
 def test_a_long_epoch_is_saved_on_the_way(tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", -1)
     tiny.train(tiny.LINEAR.replace(epochs=1), tmp_path)
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["step-000000003", "step-000000004"]
+    assert tiny.saved_steps(tmp_path) == [3, 4]
 
 
 @pytest.mark.parametrize("val_fraction", [0.25, 0])

@@ -101,7 +101,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(whole, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(os, "fsync", fsync)
         tiny.train(RECIPE, tmp_path, eager=True)
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["step-000000000", "step-000000002"]
+    assert tiny.saved_steps(tmp_path) == [0, 2]
     assert tiny.outcome(tiny.train(RECIPE, tmp_path, resume=True)) == tiny.outcome(whole)
 
 
@@ -113,6 +113,6 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 
 def test_a_run_of_format_1_opens():
     run = load_run(Path(__file__).parent / "format_1", trust_code=True, kernels="plain")
-    loss, accuracy = run.classifier.score(tiny.dataset().test)
+    _, accuracy = run.classifier.score(tiny.dataset().test)
     assert accuracy == run.result["test_accuracy"] > 0.9
     assert run.class_names == ("a", "b", "c") and run.history and run.layer_history and run.framing

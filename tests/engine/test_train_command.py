@@ -29,7 +29,8 @@ class Gain(Layer):
         return GAIN * x
 
 
-RECIPE = preset("raw").replace(model=lambda k: Sequential(Gain(), Flatten(), Dense(k)), data="data.npz", epochs=1)
+RECIPE = preset("raw").replace(model=lambda k: Sequential(Gain(), Flatten(), Dense(k)))
+RECIPE = RECIPE.replace(data="data.npz", epochs=1)
 """
 
 

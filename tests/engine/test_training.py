@@ -89,7 +89,8 @@ def baseline(tmp_path_factory):
     "change",
     [
         {"optimizer": "sgd"}, {"optimizer": "muon"}, {"schedule": "linear"}, {"warmup": 0.5}, {"limit": 20},
-        {"normalize": "standard"}, {"seed": 1}, {"split_seed": 1}, {"class_weights": (1, 2, 3)}, {"shift": 0.3},
+        {"normalize": "standard"}, {"seed": 1}, {"split_seed": 1}, {"class_weights": (1, 2, 3)},
+        {"shift": 0.3},
         {"pad": 2}, {"flip": "random"}, {"vertical_flip": True}, {"rotation": 20}, {"cutout": 0.5},
         {"jitter": 0.3}, {"resize": (0.5, 1)}, {"augment": lambda x, targets, seed: (-x, targets)},
         {"loss": lambda logits, targets: tf.reduce_sum((logits - targets) ** 2, -1)},

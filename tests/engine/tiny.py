@@ -74,6 +74,10 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+def saved_steps(folder):
+    return sorted(int(path.name[5:]) for path in (folder / "checkpoints").iterdir())
+
+
 def watch_steps(monkeypatch, after):
     """Calls after(trainer, batch) when each step has been taken."""
     step = Trainer.step
