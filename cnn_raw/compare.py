@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cnn_raw import cli
+from cnn_raw.analysis.outputs import make_room
 from cnn_raw.analysis.tables import printable
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import PRESETS, Recipe, resolve
@@ -55,14 +56,15 @@ def compare(flags: argparse.Namespace) -> None:
     if flags.seeds < 2:
         raise UserError("one seed cannot show how much seeds differ. Give --seeds 2 or more")
     recipes = contestants(flags)
+    make_room(plot := Path(flags.out, "comparison.png"))
     from cnn_raw.analysis.comparison_plot import draw_comparison
     from cnn_raw.analysis.trials import compare_recipes
 
     machine = {name: getattr(flags, name) for name in ("device", "replicas", "kernels", "eager")}
     comparison = compare_recipes(recipes, flags.seeds, flags.out, quiet=flags.quiet, **machine)
     print(f"\n{comparison}")
-    draw_comparison(comparison, plot := Path(flags.out, "comparison.png"))
-    print(printable(f"\nWrote {plot}"))
+    draw_comparison(comparison, plot)
+    print("\nWrote", printable(plot))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,7 +1,10 @@
 """The style of every figure, and how one is saved. No pyplot, so no window and no global state."""
 
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +12,8 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+
+from cnn_raw.analysis.outputs import MARK
 
 BLUE, ORANGE, GREEN, RED, GREY = "#2166ac", "#e08214", "#1b7837", "#c1121f", "#8a8f98"
 DPI = 120
@@ -40,7 +45,14 @@ def fonts_for(words: Iterable[str]) -> list[str]:
         if covered and font.name not in families:
             families.append(font.name)
         missing -= covered
+    if missing:
+        note_missing_font()
     return families
+
+
+@cache  # once is enough
+def note_missing_font() -> None:
+    print("note: figures show a box for a character that no installed font has", file=sys.stderr)
 
 
 @contextmanager
@@ -55,7 +67,10 @@ def canvas(
         figure = Figure((width, height), dpi=DPI, layout="none")
         agg = FigureCanvasAgg(figure)
         yield figure
-        if crop:
-            figure.savefig(path, format="png", dpi=DPI, bbox_inches="tight")
-        else:
-            agg.print_png(path, pil_kwargs={"compress_level": 3})
+        about = {"Software": MARK}
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            if crop:
+                figure.savefig(path, format="png", dpi=DPI, bbox_inches="tight", metadata=about)
+            else:
+                agg.print_png(path, metadata=about, pil_kwargs={"compress_level": 3})

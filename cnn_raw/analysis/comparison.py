@@ -45,7 +45,7 @@ class Comparison:
         if difference is None:
             failures = {who: np.isnan(self.accuracy[who]).sum() for who in (name, self.baseline)}
             found = [f"{who} diverged on {n} of {seeds} seeds" for who, n in failures.items() if n]
-            return f"{pair}: {'; '.join(found)}."
+            return f"No verdict on {name}: {'; '.join(found)}."
         if difference.low > 0 or difference.high < 0:
             word = "better" if difference.value > 0 else "worse"
             return f"{name} is {word} than {self.baseline}, by {100 * abs(difference.value):.2f} points."

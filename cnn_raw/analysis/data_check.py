@@ -32,7 +32,9 @@ class DataCheck:
             for split, counts in self.counts.items()
             if (n := int(np.sum(counts == 0)))
         ]
-        spread = f"{train.min():,} to {train.max():,} training images a class"
+        spread = (
+            " to ".join(f"{n:,}" for n in np.unique([train.min(), train.max()])) + " training images a class"
+        )
         uneven = [f"{spread}; {names[train.argmin()]} is rarest. Try --class_weights balanced"]
         crossing = [
             counted(n, f"{b} image is", f"{b} images are") + f" also in {a}"

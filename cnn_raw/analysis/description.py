@@ -9,6 +9,7 @@ from cnn_raw.analysis.charts import MOST_CLASSES, draw_class_bars
 from cnn_raw.analysis.data_check import DataCheck, check_data
 from cnn_raw.analysis.gallery import Tile, draw_tiles, mosaic, picture_of
 from cnn_raw.analysis.layer_table import LayerTable, tabulate_layers
+from cnn_raw.analysis.outputs import make_room
 from cnn_raw.analysis.pages import render
 from cnn_raw.analysis.tables import format_table, printable
 from cnn_raw.data import Dataset, fit_normalizer
@@ -56,10 +57,10 @@ def describe_recipe(recipe: Recipe, out: Path | str | None = None) -> Descriptio
     layers, check = tabulate_layers(model, dataset.shape), check_data(dataset)
     if out is None:
         return Description(recipe, dataset, layers, check, [])
-    Path(out).mkdir(parents=True, exist_ok=True)
     files = diagram, samples, counts = [
         Path(out, n) for n in ("diagram.svg", "samples.png", "class_counts.png")
     ]
+    make_room(*files)
     write_atomically(diagram, render("diagram.svg", rows=layers.rows, title=recipe.name))
     # Of too many classes, those at even steps from the rarest to the commonest stand for all.
     ranks = np.linspace(0, len(dataset.class_names) - 1, min(MOST_CLASSES, len(dataset.class_names)))

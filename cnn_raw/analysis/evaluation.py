@@ -42,7 +42,7 @@ class Evaluation:
     def __str__(self) -> str:
         scores = self.scores
         if len(scores.class_names) <= MOST_NUMBERED:
-            rows = [(name, *row) for name, row in zip(scores.class_names, scores.confusion(), strict=True)]
+            rows = [(shorten(n), *row) for n, row in zip(scores.class_names, scores.confusion(), strict=True)]
             header = ("", *(shorten(name, 10) for name in scores.class_names))
             confusion = "Confusion: rows are true, columns predicted\n" + format_table([header, *rows])
         else:

@@ -33,14 +33,15 @@ def picture_of(pixels: np.ndarray) -> Image.Image:
 def stretch(values: np.ndarray) -> np.ndarray:
     """Maps the least value to 0 and the greatest to 255."""
     values = np.nan_to_num(values.astype(np.float64))
-    return np.uint8(255 * (values - values.min()) / (np.ptp(values) or 1))  # type: ignore[return-value]
+    return (255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
 
 
-def mosaic(pictures: Sequence[Image.Image], columns: int, side: int = 64) -> Image.Image:
-    """Lays pictures out in rows on white, each scaled to fit a square, with its pixels kept sharp."""
-    pitch = side + max(side // 16, 2)
-    rows, gap = math.ceil(len(pictures) / columns), pitch - side
-    sheet = Image.new("RGB", (columns * pitch - gap, rows * pitch - gap), "white")
+def mosaic(
+    pictures: Sequence[Image.Image], columns: int, side: int = 64, gap: int = 4, ground: str = "white"
+) -> Image.Image:
+    """Lays pictures out in rows, each scaled to fit a square, with its pixels kept sharp."""
+    rows, pitch = math.ceil(len(pictures) / columns), side + gap
+    sheet = Image.new("RGB", (columns * pitch - gap, rows * pitch - gap), ground)
     for position, picture in enumerate(pictures):
         scale = side / max(picture.size)
         size = (math.ceil(picture.width * scale), math.ceil(picture.height * scale))

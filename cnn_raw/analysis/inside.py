@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from cnn_raw.analysis.canvas import canvas
 from cnn_raw.analysis.gallery import Tile, mosaic, picture_of, stretch
@@ -20,7 +20,7 @@ STATISTICS = {
     "update_ratio": "Update / weight",
     "dead_units": "Dead units",
 }
-MOST_FILTERS, MOST_MAPS, MOST_LAYERS = 64, 16, 12
+MOST_FILTERS, MOST_MAPS, MOST_LAYERS = 64, 16, 11
 
 
 def filter_tiles(run: Run) -> list[Tile]:
@@ -29,13 +29,15 @@ def filter_tiles(run: Run) -> list[Tile]:
         if variable.shape.rank == 4 and variable.shape[2] == run.input_shape[2] and 0 not in variable.shape:
             bank = np.moveaxis(variable.numpy(), 3, 0)[:MOST_FILTERS]  # [filters, H, W, C]
             scaled = [127.5 + 127.5 * w / (np.abs(w).max() or 1) for w in bank]
-            sheet = mosaic([picture_of(w.astype(np.uint8)) for w in scaled], min(len(bank), 8), 48)
+            sheet = mosaic(
+                [picture_of(w.astype(np.uint8)) for w in scaled], min(len(bank), 8), 48, 10, "lightsteelblue"
+            )
             return [Tile(sheet, (f"{name}: {len(bank)} of {variable.shape[3]} filters",))]
     return []
 
 
 def feature_tiles(run: Run, image: np.ndarray, label: str) -> list[Tile]:
-    """The image, then the first channels of its maps at up to a dozen depths. Each map has its own scale."""
+    """The image, then the first channels of its maps at several depths. Each map has its own scale."""
     maps = {name: np.asarray(y)[0] for name, y in run.activations(image[None]).items() if len(y.shape) == 4}
     tiles = [Tile(mosaic([picture_of(image)], 1, 268), ("input", label))]
     for position in np.unique(np.linspace(0, len(maps) - 1, MOST_LAYERS).round().astype(int)) if maps else ():
@@ -45,30 +47,36 @@ def feature_tiles(run: Run, image: np.ndarray, label: str) -> list[Tile]:
     return tiles
 
 
-def draw_layer_statistics(history: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """For each statistic, a map of layers against epochs. A cell with nothing to measure is white."""
+def draw_statistic(history: Sequence[Mapping[str, Any]], key: str, path: Path) -> None:
+    """One of STATISTICS as a map of layers against epochs. A cell with nothing to measure is white."""
     layers = {name: row for row, name in enumerate(dict.fromkeys(record["layer"] for record in history))}
-    epochs, panel = max(record["epoch"] for record in history), max(0.17 * len(layers), 1.3)  # inches
-    height = 2 * panel + 0.8
-    with canvas(path, 7, height, words=layers) as figure:
-        for position, (key, title) in enumerate(STATISTICS.items()):
-            values = np.full((len(layers), epochs), np.nan)
-            for record in history:
-                values[layers[record["layer"]], record["epoch"] - 1] = record[key]  # None becomes NaN
-            positive, is_share = values[np.isfinite(values) & (values > 0)], key == "dead_units"
-            low, high = (positive.min(), positive.max()) if positive.size else (1, 1)
-            scale = (
-                Normalize(0, 1) if is_share else LogNorm(low / 3.2, high * 3.2, clip=True)
-            )  # over a decade
-            left, bottom = position % 2 * 0.52, 0 if position > 1 else 1 - panel / height
-            axes = figure.add_axes((left, bottom, 0.35, panel / height), title=title, xlabel="epoch")
-            extent = (0.5, epochs + 0.5, len(layers) - 0.5, -0.5)
-            shown = values if is_share else np.maximum(values, low / 3.2)  # a zero is darkest, not missing
-            image = axes.imshow(shown, norm=scale, aspect="auto", extent=extent)
-            axes.set_yticks(range(len(layers)), ["" if position % 2 else shorten(n) for n in layers], size=8)
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-            bar = figure.add_axes((left + 0.365, bottom, 0.018, panel / height))
-            ticks, style = (None, "{x:.0%}") if is_share else (LogLocator(numticks=6), "{x:g}")
-            figure.colorbar(image, bar, ticks=ticks, format=style)
-            bar.yaxis.set_minor_formatter(NullFormatter())
-            bar.tick_params(labelsize=8)
+    values = np.full((len(layers), max(record["epoch"] for record in history)), np.nan)
+    for record in history:
+        values[layers[record["layer"]], record["epoch"] - 1] = record[key]  # None becomes NaN
+    scale, ticks, style = Normalize(0, 1), None, "{x:.0%}"
+    if key != "dead_units":
+        powers = np.log10(values[values > 0]) if (values > 0).any() else np.zeros(1)
+        low, high = 10 ** np.floor(powers.min()), 10 ** (np.floor(powers.max()) + 1)
+        values = np.maximum(values, low)  # a zero is darkest, not missing
+        scale, ticks, style = LogNorm(low, high), LogLocator(numticks=8), "{x:g}"
+    with canvas(path, 3.1, max(0.17 * len(layers), 1.3), words=layers) as figure:
+        axes = figure.add_axes((0, 0, 0.92, 1), title=STATISTICS[key], xlabel="epoch")
+        extent = (0.5, values.shape[1] + 0.5, len(layers) - 0.5, -0.5)
+        image = axes.imshow(values, norm=scale, aspect="auto", extent=extent)
+        axes.set_yticks(range(len(layers)), [shorten(name) for name in layers], size=8)
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+        bar = figure.add_axes((0.96, 0, 0.04, 1))
+        figure.colorbar(image, bar, ticks=ticks, format=style).minorticks_off()
+        bar.tick_params(labelsize=8)
+
+
+def last_statistics(history: Sequence[Mapping[str, Any]]) -> list[tuple[str, ...]]:
+    """A header, then a row of text for each layer in the last epoch."""
+    rows = [("layer", "activations", "gradients", "update", "dead")]
+    for record in history:
+        if record["epoch"] == history[-1]["epoch"]:
+            styles = zip(STATISTICS, (".1e", ".1e", ".1e", ".0%"), strict=True)
+            rows.append(
+                (record["layer"], *("" if record[k] is None else format(record[k], s) for k, s in styles))
+            )
+    return rows

@@ -4,6 +4,7 @@ from typing import Any
 
 import jinja2
 
+from cnn_raw.analysis.outputs import MARK
 from cnn_raw.analysis.tables import printable
 
 TEMPLATES = jinja2.Environment(
@@ -17,4 +18,4 @@ TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: Any) -> bytes:
-    return TEMPLATES.get_template(template).render(values).encode()
+    return TEMPLATES.get_template(template).render(values, mark=MARK).encode()

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,21 @@ from cnn_raw.analysis.curves import draw_curves
 from cnn_raw.analysis.evaluation import Evaluation, evaluate_run
 from cnn_raw.analysis.gallery import Tile, draw_tiles, picture_of
 from cnn_raw.analysis.layer_table import tabulate_layers
+from cnn_raw.analysis.metrics import Scores
+from cnn_raw.analysis.outputs import make_room
 from cnn_raw.analysis.pages import render
 from cnn_raw.engine.run import Run
 from cnn_raw.records.atomic import write_atomically
 
 GRID, BARS, TOP = 24, 6, 5  # images in a grid; images that get bars; bars an image
+GALLERIES = {  # title, columns, inches a tile
+    "predictions": ("Predictions; the wrong ones are red", 8, 1.0),
+    "mistakes": ("The most confident mistakes", 8, 1.0),
+    "filters": ("First-layer filters", 1, 4.0),
+    "feature_maps": ("Feature maps", 4, 2.2),
+}
+CHARTS = ("loss", "accuracy", "confusion", "confusion_normalized", "class_scores", "top_k")
+FIGURES = (*CHARTS, *GALLERIES, *inside.STATISTICS)
 
 
 def data_uri(source: Path | Image.Image) -> str:
@@ -49,70 +58,61 @@ def rankings(run: Run, evaluation: Evaluation, rows: np.ndarray) -> list[charts.
     ]
 
 
-def draw_scores(evaluation: Evaluation, folder: Path) -> list[Path]:
+def draw_scores(scores: Scores, files: dict[str, Path]) -> None:
     """The two confusion matrices, and the scores of each class."""
-    scores, files = (
-        evaluation.scores,
-        [folder / f"{n}.png" for n in ("confusion", "confusion_normalized", "class_scores")],
-    )
-    charts.draw_confusion(scores, files[0], normalized=False)
-    charts.draw_confusion(scores, files[1], normalized=True)
+    charts.draw_confusion(scores, files["confusion"], normalized=False)
+    charts.draw_confusion(scores, files["confusion_normalized"], normalized=True)
     classes = scores.weakest(charts.MOST_CLASSES)
-    series = {
-        "precision": scores.precision[classes],
-        "recall": scores.recall[classes],
-        "F1": scores.f1[classes],
-    }
-    title = (
-        "Scores"
-        if len(classes) == len(scores.class_names)
-        else f"Scores of the {len(classes)} weakest classes"
-    )
-    charts.draw_class_bars([scores.class_names[c] for c in classes], series, files[2], title, shares=True)
-    return files
+    series = {"precision": scores.precision, "recall": scores.recall, "F1": scores.f1}
+    part = f" of the {len(classes)} weakest classes" if len(classes) < len(scores.class_names) else ""
+    shown = {name: values[classes] for name, values in series.items()}
+    names = [scores.class_names[c] for c in classes]
+    charts.draw_class_bars(names, shown, files["class_scores"], "Scores" + part, shares=True)
 
 
 def write_report(
     run: Run, out: Path | str | None = None, *, data: Path | str | None = None, split: str | None = None
 ) -> Path:
     """Writes figures/*.png and report.html into `out`, by default the run's folder. Returns the page."""
-    evaluation = evaluate_run(run, data, split=split)
-    scores, folder = evaluation.scores, Path(out or run.path) / "figures"
-    folder.mkdir(parents=True, exist_ok=True)
+    evaluation, page = evaluate_run(run, data, split=split), Path(out or run.path, "report.html")
+    scores, files = evaluation.scores, {name: page.parent / "figures" / f"{name}.png" for name in FIGURES}
+    make_room(page, *files.values())
+    for file in files.values():
+        file.unlink(missing_ok=True)  # an earlier report's mistakes may be gone
     sample = np.random.default_rng(0).choice(len(scores.labels), min(GRID, len(scores.labels)), replace=False)
     wrong = np.flatnonzero(scores.labels != scores.predicted)
     worst = wrong[np.argsort(-evaluation.confidence[wrong], kind="stable")[:GRID]]
     ranked = rankings(run, evaluation, sample[:BARS])
-    maps = inside.feature_tiles(run, evaluation.split.take(sample[:1])[0], ranked[0].truth)
-    galleries: dict[str, tuple[Sequence[Tile], str, int, float]] = {  # tiles, title, columns, inches a tile
-        "predictions": (prediction_tiles(evaluation, sample), "Predictions; the wrong ones are red", 8, 1),
-        "mistakes": (prediction_tiles(evaluation, worst), "The most confident mistakes", 8, 1),
-        "filters": (inside.filter_tiles(run), "First-layer filters", 1, 4),
-        "feature_maps": (maps, "Feature maps", 4, 2.2),
+    galleries = {
+        "predictions": prediction_tiles(evaluation, sample),
+        "mistakes": prediction_tiles(evaluation, worst),
+        "filters": inside.filter_tiles(run),
+        "feature_maps": inside.feature_tiles(run, evaluation.split.take(sample[:1])[0], ranked[0].truth),
     }
-    for name, (tiles, title, columns, width) in galleries.items():
-        (folder / f"{name}.png").unlink(missing_ok=True)  # an earlier report's mistakes may be gone
+    for name, tiles in galleries.items():
         if tiles:
-            draw_tiles(tiles, folder / f"{name}.png", title, columns, width)
-    charts.draw_top_classes(ranked, folder / "top_k.png")
-    files = [*draw_scores(evaluation, folder), folder / "curves.png"]
-    draw_curves(run.history, files[-1])
-    if run.layer_history:
-        files.append(folder / "layer_statistics.png")
-        inside.draw_layer_statistics(run.layer_history, files[-1])
-    page = render(
+            draw_tiles(tiles, files[name], *GALLERIES[name])
+    charts.draw_top_classes(ranked, files["top_k"])
+    draw_scores(scores, files)
+    for metric in ("loss", "accuracy"):
+        draw_curves(run.history, files[metric], [metric])
+    for name in inside.STATISTICS if run.layer_history else ():
+        inside.draw_statistic(run.layer_history, name, files[name])
+    html = render(
         "report.html",
         run=run,
         evaluation=evaluation,
         layers=tabulate_layers(run.model, run.input_shape),
-        galleries={name: tiles for name, (tiles, *_) in galleries.items()},
+        galleries=galleries,
         rankings=ranked,
-        figures={file.stem: file for file in files},
+        statistics=inside.STATISTICS,
+        last_statistics=inside.last_statistics(run.layer_history),
+        figures=files,
         uri=data_uri,
         width=png_width,
     )
-    write_atomically(folder.parent / "report.html", page)
-    return folder.parent / "report.html"
+    write_atomically(page, html)
+    return page
 
 
 def png_width(path: Path) -> int:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import cnn_raw
 from cnn_raw import cli
+from cnn_raw.records.folder import RunFolder
 
 if TYPE_CHECKING:
     from cnn_raw.engine.run import Run
@@ -24,6 +25,7 @@ def run_parser(command: str, description: str | None, *, scores: bool = False) -
 
 
 def open_run(flags: argparse.Namespace) -> "Run":
+    RunFolder(flags.run).require_run()  # a wrong path need not wait for TensorFlow
     return cnn_raw.load_run(
         flags.run, trust_code=flags.trust_code, kernels=flags.kernels, device=flags.device
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from cnn_raw import predict
+from cnn_raw import fit, load_run, predict
 from cnn_raw.analysis.evaluation import evaluate_run
 from cnn_raw.analysis.prediction import Predictions, predict_files
 
@@ -41,19 +41,41 @@ def test_a_test_image_gets_the_same_probabilities_as_a_png_and_as_a_csv_row(digi
         np.testing.assert_allclose(found.probabilities, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("paper", [(255, 255, 255, 255), (0, 0, 0, 0)], ids=["white", "transparent"])
-def test_a_large_dark_digit_off_centre_is_reframed(digits_run, paper, tmp_path):
+@pytest.mark.parametrize("normalize", ["minmax", "standard", "sample_standard", "zca"])
+def test_a_photo_goes_through_the_runs_own_normalizer(odd_run, normalize, tmp_path):
+    recipe = odd_run.recipe.replace(normalize=normalize, epochs=1, layer_stats=False)
+    run = fit(recipe, tmp_path / "run", eager=True, quiet=True)
+    evaluation = evaluate_run(run)
+    for k, image in enumerate(evaluation.split.images):
+        Image.fromarray(image).save(tmp_path / f"{k}.png")
+    reopened = load_run(run.path, recipe=recipe, kernels="plain")
+    found = predict_files(reopened, sorted(tmp_path.glob("*.png")))
+    np.testing.assert_allclose(found.probabilities[:, 0], evaluation.confidence, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("paper", "ink", "kind", "words"),
+    [
+        ("white", "black", "png", "inverted, cropped and centred"),
+        ((0, 0, 0, 0), "black", "png", "inverted, cropped and centred"),
+        ("tan", "navy", "jpg", "inverted, cropped and centred"),
+        ("black", "white", "png", "images cropped and centred"),
+    ],
+)
+def test_a_large_digit_off_centre_is_reframed_and_the_output_says_so(
+    digits_run, paper, ink, kind, words, tmp_path, capsys
+):
     test = digits_run.dataset().test
-    surest = test.take(np.argsort(-digits_run.predict(test).max(1))[:12])
-    for k, image in enumerate(surest):
-        photo = Image.new("RGBA", (900, 600), paper)
-        photo.paste((20, 20, 20, 255), (560, 40), ImageOps.scale(Image.fromarray(image[..., 0]), 11))
-        photo.save(tmp_path / f"{k:02}.png", compress_level=1)
-    found = predict_files(digits_run, tmp_path)
-    assert found.labels[:, 0].tolist() == [
-        digits_run.class_names[c] for c in digits_run.predict(surest).argmax(1)
-    ]
-    assert "invert" in " ".join(found.notes).lower()
+    chances = digits_run.predict(test)
+    surest = chances.argmax(0)  # of each class
+    for k, image in enumerate(test.take(surest)):
+        photo = Image.new("RGB" if kind == "jpg" else "RGBA", (900, 600), paper)
+        photo.paste(ink, (560, 40), ImageOps.scale(Image.fromarray(image[..., 0]), 11))
+        photo.save(tmp_path / f"{k}.{kind}")
+    assert predict.main([str(digits_run.path), str(tmp_path), "--kernels", "plain"]) == 0
+    note, _, *rows = capsys.readouterr().out.splitlines()
+    assert words in note
+    assert [row.split()[-2] for row in rows] == [str(c) for c in chances[surest].argmax(1)]
 
 
 def test_the_command_keeps_input_order_and_writes_a_submission(digits_run, held_out, tmp_path, capsys):
@@ -98,3 +120,11 @@ def test_names_stay_text_in_the_csv_and_on_the_terminal(tmp_path):
     assert rows_of(tmp_path / "out.csv")[1:] == [[name, name, "1.000000"] for name in expected]
     assert len(str(predictions).splitlines()) == 1 + len(names)
     assert "\x1b" not in str(predictions)
+
+
+def test_odd_names_of_classes_and_files_reach_the_csv(odd_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(Path(odd_run.recipe.data, "=1+1"))
+    predict_files(odd_run, "=1+10.png", top=5).save(tmp_path / "out.csv")
+    name, *cells = rows_of(tmp_path / "out.csv")[1]
+    assert name == "'=1+10.png"
+    assert set(cells[::2]) == {*odd_run.class_names, "'=1+1"} - {"=1+1"}

@@ -5,6 +5,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
@@ -12,12 +13,15 @@ from PIL import Image
 from cnn_raw.analysis import charts
 from cnn_raw.analysis.canvas import canvas
 from cnn_raw.analysis.evaluation import evaluate_run
+from cnn_raw.analysis.gallery import Tile, draw_tiles
 from cnn_raw.analysis.metrics import Scores
+from cnn_raw.analysis.outputs import make_room
 from cnn_raw.analysis.report_page import write_report
+from cnn_raw.errors import UserError
 
 FIGURES = (
-    "class_scores confusion confusion_normalized curves feature_maps filters layer_statistics mistakes "
-    "predictions top_k"
+    "accuracy activation_norm class_scores confusion confusion_normalized dead_units feature_maps filters "
+    "gradient_norm loss mistakes predictions top_k update_ratio"
 )
 
 
@@ -74,6 +78,23 @@ def test_the_mistakes_are_the_most_confident_ones_first(odd_run, page):
     assert [text for text in shown if text.endswith("%")] == [f"{p:.1%}" for p in sorted(wrong, reverse=True)]
 
 
+@pytest.mark.parametrize("name", ["report.html", "figures/loss.png", "figures/mistakes.png"])
+def test_a_users_file_of_the_same_name_is_left_alone(odd_run, page, name, tmp_path):
+    shutil.copytree(page.parent, tmp_path, dirs_exist_ok=True)
+    make_room(*tmp_path.rglob("*.*"))  # an earlier report may be replaced
+    (tmp_path / name).write_text("my thesis")
+    with pytest.raises(UserError, match=f"{name}.*another --out"):
+        write_report(odd_run, tmp_path)
+    assert (tmp_path / name).read_text() == "my thesis"
+
+
+def test_the_last_layer_statistics_are_those_that_training_recorded(odd_run, page):
+    texts, last = Page(page).texts, odd_run.layer_history[-1]
+    row = texts[texts.index("The last epoch as a table") :]
+    expected = [f"{last[key]:.1e}" for key in ("activation_norm", "gradient_norm", "update_ratio")]
+    assert row[row.index(last["layer"]) + 1 :][:3] == expected
+
+
 def test_dollar_signs_are_drawn_and_not_read_as_math(tmp_path):
     widths = []
     for name in ("x", "$x$", r"$\nonsense{$"):
@@ -82,6 +103,24 @@ def test_dollar_signs_are_drawn_and_not_read_as_math(tmp_path):
         with Image.open(tmp_path / "name.png") as image:
             widths.append(image.width)
     assert widths[0] + 15 < widths[1] < widths[2]
+
+
+def test_names_stay_text_in_each_figure(odd_run, drawn, tmp_path):
+    names, picture = odd_run.class_names, Image.new("RGB", (8, 8))
+    charts.draw_confusion(evaluate_run(odd_run).scores, tmp_path / "confusion", normalized=False)
+    charts.draw_class_bars(names, {"train": np.ones(5)}, tmp_path / "bars", "")
+    charts.draw_top_classes([charts.Ranking(picture, "", dict.fromkeys(names, 0.2))], tmp_path / "top")
+    draw_tiles([Tile(picture, (name,)) for name in names], tmp_path / "tiles", "")
+    assert [set(names) - set(texts) for texts in drawn.values()] == [set()] * 4
+
+
+def test_japanese_is_drawn_in_a_font_that_has_it(tmp_path):
+    if not any("CJK" in font.name for font in font_manager.fontManager.ttflist):
+        pytest.skip("needs a font such as Noto Sans CJK")
+    for name in "猫犬":  # with no such font, both would be the same box
+        with canvas(tmp_path / f"{name}.png", 1, 1, words=[name]) as figure:
+            figure.text(0, 0, name)
+    assert (tmp_path / "猫.png").read_bytes() != (tmp_path / "犬.png").read_bytes()
 
 
 def test_the_confusion_figure_holds_the_counts_and_their_shares(drawn, tmp_path):
