@@ -1,7 +1,7 @@
 """Augmentation of a batch of pixels [N, H, W, C], inside the training step's graph.
 
 Every draw is a function of the seed. Moving an image is a choice of the row and column that each
-output pixel is read from, so shifts, crops and flips together cost one look-up.
+output pixel is read from, so a shift and a crop together cost one look-up.
 """
 
 import math
@@ -31,10 +31,12 @@ class Augmentation:
         pixels = tf.convert_to_tensor(pixels)
         _, height, width, _ = pixels.shape
         u = tf.unstack(tf.random.stateless_uniform([11, tf.shape(pixels)[0]], seed, -1, 1))  # each [N]
-        if self.shift or self.pad or self.flip != "none" or self.vertical_flip:
-            mirror = alternate(rows, epoch) if self.flip == "alternating" else u[0] < 0
-            i = self.sources(height, u[1] < 0 if self.vertical_flip else None, u[2], u[3])
-            j = self.sources(width, mirror if self.flip != "none" else None, u[4], u[5])
+        if self.flip != "none":
+            pixels = flip(pixels, alternate(rows, epoch) if self.flip == "alternating" else u[0] < 0, axis=2)
+        if self.vertical_flip:
+            pixels = flip(pixels, u[1] < 0, axis=1)
+        if self.shift or self.pad:
+            i, j = self.sources(height, u[2], u[3]), self.sources(width, u[4], u[5])
             pixels = look_up(pixels, i[:, :, None], j[:, None, :])
         x = tf.cast(pixels, tf.float32)
         if self.rotation:
@@ -45,14 +47,21 @@ class Augmentation:
             x = cut_out(x, self.cutout, (u[9] + 1) / 2, (u[10] + 1) / 2)
         return x
 
-    def sources(self, side: int, flip: tf.Tensor | None, shift: tf.Tensor, crop: tf.Tensor) -> tf.Tensor:
+    def sources(self, side: int, shift: tf.Tensor, crop: tf.Tensor) -> tf.Tensor:
         """Along one axis, where each output pixel is read: int32 [N, side]. `shift`, `crop` are in -1..1."""
-        k, last = tf.range(side)[None] + tf.zeros_like(shift, tf.int32)[:, None], side - 1
-        if flip is not None:
-            k = tf.where(flip[:, None], last - k, k)
-        if self.pad:
-            k = last - tf.abs(last - tf.abs(k + whole(crop * (self.pad + 0.5))))  # reflects at both ends
+        last = side - 1
+        k = tf.range(side) + whole(crop * (self.pad + 0.5))
+        k = last - tf.abs(last - tf.abs(k))  # reflects at both ends
         return tf.clip_by_value(k + whole(shift * (self.shift * side)), 0, last)
+
+
+def flip(x: tf.Tensor, chosen: tf.Tensor, axis: int) -> tf.Tensor:
+    """Reverses the chosen images along `axis`. Picking whole images is much cheaper than tf.where."""
+    count = tf.shape(x)[0]
+    y = tf.gather(
+        tf.concat([x, tf.reverse(x, [axis])], 0), tf.range(count) + count * tf.cast(chosen, tf.int32)
+    )
+    return tf.ensure_shape(y, x.shape)
 
 
 def whole(offset: tf.Tensor) -> tf.Tensor:
@@ -77,6 +86,7 @@ def look_up(x: tf.Tensor, i: tf.Tensor, j: tf.Tensor) -> tf.Tensor:
     return tf.ensure_shape(y, x.shape)
 
 
+@tf.function(jit_compile=True, autograph=False)  # fused, the four look-ups are ten times as fast
 def rotate(x: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
     """Turns image n anticlockwise about its centre by angle[n] radians: bilinear, with edge fill."""
     _, height, width, _ = x.shape
@@ -106,10 +116,13 @@ def cut_out(x: tf.Tensor, share: float, top: tf.Tensor, left: tf.Tensor) -> tf.T
     def inside(side: int, place: tf.Tensor) -> tf.Tensor:
         size = round(share * side)
         k = tf.range(side) - tf.cast(place * (side - size + 1), tf.int32)[:, None]
-        return (k >= 0) & (k < size)  # [N, side]
+        return tf.cast((k >= 0) & (k < size), x.dtype)  # [N, side]
 
-    square = inside(x.shape[1], top)[:, :, None, None] & inside(x.shape[2], left)[:, None, :, None]
-    return tf.where(square, tf.reduce_mean(x, (1, 2, 3), keepdims=True), x)
+    _, height, width, channels = x.shape
+    lines = tf.reshape(x, [-1, height, width * channels])  # broadcasting over three channels is slow
+    square = inside(height, top)[:, :, None] * tf.repeat(inside(width, left), channels, 1)[:, None]
+    y = lines + square * (tf.reduce_mean(lines, (1, 2), keepdims=True) - lines)
+    return tf.ensure_shape(tf.reshape(y, tf.shape(x)), x.shape)
 
 
 def resize(pixels: tf.Tensor, size: tuple[int, int]) -> tf.Tensor:

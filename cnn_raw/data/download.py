@@ -59,7 +59,7 @@ def download(named: Named, file: str, folder: Path) -> None:
 def cause(error: Exception) -> str:
     from requests import exceptions
 
-    if isinstance(error, exceptions.HTTPError):
+    if isinstance(error, exceptions.HTTPError) and error.response is not None:
         return f"HTTP {error.response.status_code}"
     if isinstance(error, exceptions.SSLError):
         return "its certificate could not be verified"

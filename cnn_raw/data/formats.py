@@ -27,7 +27,8 @@ def read_parts(path: Path, reading: Reading) -> Iterator[Part]:
     """The images at `path`, in the size and channels that `reading` asks for."""
     for part in read_folder(path, reading) if path.is_dir() else read_file(path, reading):
         _, height, width, channels = part.images.shape
-        shape = (*(reading.size or (height, width)), reading.channels or channels)
+        size = reading.size or (height, width)
+        shape = (size[0], size[1], reading.channels or channels)
         if shape == (height, width, channels):
             yield part
             continue

@@ -78,7 +78,7 @@ class Framing:
         if contrast.max() < NEAR:
             return None
         ink = np.clip((contrast / contrast.max() - 0.2) / 0.7, 0, 1)  # the grain of paper drops out
-        done = ("inverted",) if dark_ink == dark_ground else ()
+        done: tuple[str, ...] = ("inverted",) if dark_ink == dark_ground else ()
         picture = Image.fromarray((255 * ink).astype(np.uint8))
         if self.extent is not None:
             (top, bottom), (left, right), (y, x) = *box(ink), centre(ink)
@@ -111,9 +111,10 @@ def box(ink: np.ndarray) -> tuple[tuple[int, int], tuple[int, int]]:
     """(top, bottom), (left, right) of the ink, but for specks of under half a percent of it."""
 
     def span(axis: int) -> tuple[int, int]:
-        mass = np.cumsum((ink >= ink.max() / 4).sum(axis))
-        first, last = np.searchsorted(mass, [0.005 * mass[-1], 0.995 * mass[-1]])
-        return int(first), int(last) + 1
+        lines = (ink >= ink.max() / 4).sum(axis)
+        first, last = np.searchsorted(np.cumsum(lines), [0.005 * lines.sum(), 0.995 * lines.sum()])
+        gaps = np.flatnonzero(np.pad(lines, 1) == 0) - 1  # a stroke counts to its end
+        return int(gaps[gaps < first].max()) + 1, int(gaps[gaps > last].min())
 
     return span(1), span(0)
 

@@ -15,6 +15,8 @@ import numpy as np
 
 from cnn_raw.errors import UserError
 
+STREAM_ERRORS = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
+
 
 class Part(NamedTuple):
     split: str  # "train", "val" or "test"
@@ -49,17 +51,15 @@ class Damaged(UserError):
 @contextmanager
 def decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turns a decompressor's complaints, and any of `errors`, into one message that names the file."""
+    expected: tuple[type[Exception], ...] = STREAM_ERRORS + errors
     try:
         yield
     except UserError:
         raise
-    except (*STREAM_ERRORS, *errors) as error:
+    except expected as error:
         raise Damaged(
             path, str(error).partition("\n")[0][:200].rstrip(":") or type(error).__name__
         ) from error
-
-
-STREAM_ERRORS = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
 
 
 def open_bytes(path: Path) -> IO[bytes]:

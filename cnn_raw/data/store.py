@@ -29,7 +29,9 @@ def write_store(file: IO[bytes], parts: Iterable[Part], reading: Reading, source
                 f"save them all in one shape"
             )
         distinct, which = np.unique(names, return_inverse=True)
-        labels.append(np.int32([numbers.setdefault(str(name), len(numbers)) for name in distinct])[which])
+        labels.append(
+            np.array([numbers.setdefault(str(name), len(numbers)) for name in distinct], "i4")[which]
+        )
         require_at_most(count, MAX_IMAGES, f"images in {source}")
         require_at_most(
             len(numbers), MAX_CLASSES, f"classes in {source}", "check that the labels are classes"

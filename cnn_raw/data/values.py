@@ -1,6 +1,7 @@
 """From a user's numbers to pixels and class names. The CSV and array readers share these rules."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -9,6 +10,8 @@ from cnn_raw.data.dataset import Shape
 from cnn_raw.data.labels import NUMBER
 from cnn_raw.data.reading import Reading
 from cnn_raw.errors import UserError
+
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 def pixel_scale(blocks: Iterable[np.ndarray], reading: Reading) -> int:
@@ -80,12 +83,12 @@ def roughness(images: np.ndarray) -> int:
 def class_name(label: str) -> str:
     """The labels 3, 03 and 3.0 all name the class "3". Raises ValueError for what is no class."""
     label = label.strip()
-    if label.lower() in ("", "nan", "n/a", "#n/a", "null", "inf", "-inf"):
+    if label.lower() in ("", "nan", "n/a", "null", "inf", "-inf") or SPREADSHEET_ERROR.fullmatch(label):
         raise ValueError("the label is missing")
     if len(label) > 255:
         raise ValueError("the label is longer than 255 characters")
-    if label.isdigit():
-        return label.lstrip("0") or "0"
+    if label.isdecimal():
+        return str(int(label))
     if not NUMBER.fullmatch(label):
         return label
     if not float(label).is_integer():

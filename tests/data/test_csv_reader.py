@@ -61,6 +61,8 @@ SPELLINGS = {
     "savetxt": "# " + text([HEADER, *([f"{int(cell):.18e}" for cell in row] for row in ROWS)]),
     "blank rows": text([[], HEADER, [""] * 785, *ROWS[:5], [" "], *ROWS[5:], []]),
     "two files joined": text([*TABLE[:9], HEADER, *TABLE[9:]]),
+    "full-width digits": text([HEADER, *([chr(0xFF10 + int(row[0])), *row[1:]] for row in ROWS)]),
+    "comments": text([["# digits"], *TABLE[:9], ["# more"], *TABLE[9:]]),
     "12.0": text([HEADER, *([f"{cell}.0" for cell in row] for row in ROWS)]),
     "0..1": text([HEADER, *pixels_as(lambda v: f"{v / 255:.4f}")]),
     "0..1, no header": text(pixels_as(lambda v: f"{v / 255:.4g}")),
@@ -154,6 +156,8 @@ def test_images_that_are_not_square_need_their_size(tmp_path):
         (785, [], "the row ends after 784"),
         (786, ["0"], "past the 785 columns"),
         (1, [""], "label is missing"),
+        (1, ["#DIV/0!"], "label is missing"),
+        (1, ["about 7"], "occurs once"),
         (1, ["2.5"], "neither a whole number"),
     ],
 )

@@ -16,7 +16,7 @@ LAYOUT = "give each class its own folder, as in photos/cats/1.jpg or photos/trai
 
 
 def find_photos(folder: Path, reading: Reading) -> list[str]:
-    photos, others = [], []
+    photos, others = list[str](), list[str]()
     for path in walk(folder):
         (photos if is_photo(path) else others).append(path)
     if others:
@@ -30,7 +30,7 @@ def labelled_photos(root: Path, reading: Reading) -> list[tuple[str, str, str]]:
     folders = by_folder([([*Path(path).parts[depth:-1]], path) for path in find_photos(root, reading)])
     if not folders:
         raise UserError(f"{root} holds no images, CIFAR or IDX files, or pixel CSV; {LAYOUT}")
-    found = []
+    found: list[tuple[str, str, str]] = []
     for split, photos in splits_of(root, folders, reading).items():
         classes = by_folder(photos)
         loose = classes.pop("", [])

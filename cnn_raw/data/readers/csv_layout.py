@@ -69,7 +69,7 @@ def head(path: Path) -> tuple[str, list[str], dict[int, list[str]]]:
             break
     separator = separator_of(sorted(lines.values(), key=len)[len(lines) * 3 // 4]) if lines else ","
     rows = {number: cells_of(line.lstrip("#"), separator) for number, line in lines.items()}
-    width, header = usual_width(list(rows.values())), []
+    width, header = usual_width(list(rows.values())), list[str]()
     for number, cells in list(rows.items()):
         filled = [cell for cell in cells if cell]
         numbers = sum(number_in(cell) is not None for cell in filled)
@@ -147,7 +147,9 @@ def label_column(path: Path, separator: str, first_line: int, columns: list[int]
     values = np.array(rows, float).reshape(-1, 4).T.clip(-1e9, 1e9)  # text becomes NaN
     text = np.isnan(values[:2]).sum(1) > len(rows) / 2
     unlike = np.nansum(np.abs(values[:2] - values[2:]), 1)
-    counts = [len(seen := np.unique(end)) > 1 and is_count([*map(str, seen)]) for end in values[:2]]
+    counts = [
+        len(distinct) > 1 and is_count([*map(str, distinct)]) for distinct in map(np.unique, values[:2])
+    ]
     for end, other in ((0, 1), (1, 0)):
         if text[end] or (
             not text[other] and unlike[end] > 3 * unlike[other] and counts[end] >= counts[other]

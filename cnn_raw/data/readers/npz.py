@@ -1,6 +1,7 @@
 """An .npz of x_train and y_train, and optionally x_val, y_val, x_test and y_test."""
 
 import re
+import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.files import split_named
 from cnn_raw.data.limits import require_images
 from cnn_raw.data.readers.npy import ERRORS, StoredArray
-from cnn_raw.data.reading import Part, Reading, decoding, some
+from cnn_raw.data.reading import Damaged, Part, Reading, decoding, some
 from cnn_raw.data.values import Unflatten, as_pixels, class_name, flat_shape, pixel_scale
 from cnn_raw.errors import UserError
 
@@ -56,7 +57,7 @@ def read_npz(path: Path, reading: Reading) -> Iterator[Part]:
 def read_npy(path: Path, reading: Reading) -> Iterator[Part]:
     if reading.labelled:
         raise UserError(f"{path} has no labels; use np.savez(path, x_train=images, y_train=labels)")
-    yield from unlabelled(StoredArray(path, "the array", partial(path.open, "rb")), reading)
+    yield from unlabelled(StoredArray(path, "the array", lambda: path.open("rb")), reading)
 
 
 def unlabelled(x: StoredArray, reading: Reading) -> Iterator[Part]:
@@ -114,6 +115,8 @@ def arrangement(x: StoredArray, reading: Reading) -> Callable[[np.ndarray], np.n
 def read_labels(y: StoredArray) -> np.ndarray:
     """Class names [N], from [N], [N, 1] or one-hot [N, classes]."""
     labels = y.whole()
+    if labels.dtype.kind == "U" and labels.ravel().view(labels.dtype.byteorder + "u4").max() > sys.maxunicode:
+        raise Damaged(y.path, "its labels are garbled")
     labels = labels[:, 0] if labels.shape[1:] == (1,) else labels
     if labels.ndim == 2 and labels.dtype.kind in "biuf":
         ones = np.count_nonzero(labels == 1, 1)
@@ -123,7 +126,7 @@ def read_labels(y: StoredArray) -> np.ndarray:
         raise UserError(
             f"{y.title} has the shape {list(y.shape)} and is not one-hot; give one class an image"
         )
-    with decoding(y.path, ValueError, SystemError):  # bytes that are no text
+    with decoding(y.path, ValueError):  # bytes that are no text
         distinct, first, which = np.unique(labels, return_index=True, return_inverse=True)
         texts = [label.decode() if isinstance(label, bytes) else str(label) for label in distinct.tolist()]
     names = []

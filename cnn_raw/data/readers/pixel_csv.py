@@ -1,7 +1,8 @@
 """A CSV with a row an image and a column a pixel, as in Kaggle's Digit Recognizer."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cnn_raw.data.labels import NUMBER
 from cnn_raw.data.limits import block_rows
 from cnn_raw.data.readers.csv_layout import Layout, find_layout
 from cnn_raw.data.readers.csv_lines import cells_of, number_in, numbered_lines
@@ -25,9 +27,18 @@ def read_csv(path: Path, reading: Reading, split: str = "train") -> Iterator[Par
     table = Table(path, find_layout(path, reading), reading.labelled)
     scale = pixel_scale((values for _, values, _ in table.blocks()), reading)
     unflatten = Unflatten(table.layout.shape, reading)
+    counts, lines = Counter[str](), {}
     for numbers, values, labels in table.blocks():
+        counts.update(labels)
+        lines.update(zip(labels, numbers, strict=False))
         pixels = as_pixels(values, scale, partial(table.pixel_place, numbers))
         yield Part(split, unflatten(pixels), np.array(labels))
+    words = [name for name in counts if not NUMBER.fullmatch(name)]
+    if words and sum(counts[word] for word in words) == len(words) <= counts.total() / 10:
+        raise UserError(  # a slip, which would otherwise become a class of one image
+            f"{table.place(lines[words[0]], table.label or 0)}: the label {words[0]!r} occurs once, "
+            f"among labels that are numbers; correct it, or remove the row"
+        )
 
 
 class Table:
@@ -57,15 +68,14 @@ class Table:
         if layout.separator != ",":
             texts = [DECIMAL_COMMA.sub(".", text) if "," in text else text for text in texts]
         others = set(range(layout.width)) - set(layout.pixels)
-        converters: dict[int, Callable[[str], Any]] = dict.fromkeys(others, len)  # any number will do
+        converters: dict[Any, Any] = dict.fromkeys(others, len)  # any number will do
         if self.label is not None:
             converters[self.label] = keep_label
         whole = not any("." in text or "-" in text for text in texts)  # integers parse twice as fast
         separator = layout.separator.strip(" ") or None
-        values = np.loadtxt(
-            texts, "i4" if whole else "f4", None, separator, converters, ndmin=2, quotechar='"', encoding=None
-        )
-        if values.shape != (len(lines), layout.width) or any(text.startswith("#") for text in texts):
+        dtype = np.dtype("i4" if whole else "f4")
+        values = np.loadtxt(texts, dtype, None, separator, converters, ndmin=2, quotechar='"')
+        if values.shape != (len(lines), layout.width):
             raise ValueError
         return [number for number, _ in lines], values[:, layout.pixels], labels
 
@@ -74,7 +84,8 @@ class Table:
         layout, numbers, rows, labels = self.layout, [], [], []
         for number, text in lines:
             cells = cells_of(text, layout.separator)
-            if cells == layout.header or text.lstrip().startswith("#"):  # joined files repeat their header
+            comment = text.lstrip().startswith(("#", "```")) and len(cells) < layout.width / 2
+            if comment or cells == layout.header:  # joined files repeat their header
                 continue
             if len(cells) > layout.width:
                 place = self.place(number, layout.width)
