@@ -1,4 +1,4 @@
-"""Checks a recipe's math before you train it. Exits 1 if it finds a fault, and names the layer or variable."""
+"""Checks a recipe's math before you train it. On a fault it names the layer or variable, and exits 1."""
 
 import argparse
 import sys

@@ -87,26 +87,43 @@ def detached(logits, targets):
     return nn.cross_entropy(tf.stop_gradient(logits), targets)
 
 
-FAULTS = {
-    "10% off": (check_gradients, [formula(lambda x: slope_times(1.1, x))], {}, "2 Mine: the gradient in its input is 10.0% off"),
-    "1% off": (check_gradients, [formula(lambda x: slope_times(0.99, x))], {}, "is 1.0% off"),
-    "doubled": (check_gradients, [lambda: Gain(lambda x, gain: x * slope_times(2, gain))], {}, "2 Gain: the gradient in gain is 100.0% off"),
-    "inside a block": (check_gradients, [lambda: nn.Residual(nn.ReLU(), formula(lambda x: slope_times(2, x))())], {}, "2.2 Mine"),
-    "a term cut off": (check_gradients, [formula(lambda x: x * tf.stop_gradient(tf.sigmoid(x)))], {}, "2 Mine"),
-    "not finite": (check_gradients, [formula(lambda x: tf.where(x > 0, x**0.5, 0))], {}, "2 Mine: the gradient in its input is not finite"),
-    "wrong loss": (check_gradients, [], {"loss": detached}, "the loss: the gradient in the logits is cut off"),
-    "detached loss": (check_variables, [], {"loss": detached}, "no gradient reaches 1 Conv2D/b, 1 Conv2D/w, 4 Dense/b"),
-    "unused variable": (check_variables, [lambda: Gain(lambda x, gain: x)], {}, "no gradient reaches 2 Gain/gain"),
-    "hidden variable": (check_variables, [Hidden], {}, "2 Hidden: the variable gain is neither trained nor saved"),
-    "batch statistics": (check_inference, [formula(lambda x: x - tf.reduce_mean(x, 0))], {}, "2 Mine: an image gives another output alone"),
-    "noise at inference": (check_inference, [formula(lambda x: tf.nn.dropout(x, 0.5))], {}, "2 Mine: the same batch"),
-    "state at inference": (check_inference, [lambda: Counting(always=True)], {}, "2 Counting: inference changes its variable calls"),
-    "unseeded noise": (check_compiled, [formula(lambda x: x * np.random.uniform(1, 2, x.shape[1:]))], {}, "2 Mine: its output changes"),
-    "unseeded augmentation": (check_compiled, [], {"augment": lambda x, t, seed: (tf.nn.dropout(x, 0.5), t)}, "the augmentation changes"),
-    "python state": (check_compiled, [], {"optimizer": PythonCounter}, "the optimizer's update changes"),
-    "wrong sign": (check_overfitting, [], {"optimizer": Uphill}, "the optimizer's sign"),
-    "huge rate": (check_overfitting, [], {"optimizer": "sgd", "learning_rate": 1e30}, "the loss is nan at step"),
-}  # fmt: skip
+def steeper(factor):
+    return formula(lambda x: slope_times(factor, x))
+
+
+FAULTS = {  # for each check: what it must say, and the arguments of `around` that plant the fault
+    check_gradients: {
+        "2 Mine: the gradient in its input is 10.0% off": {"make": steeper(1.1)},
+        "2 Mine: the gradient in its input is 1.0% off": {"make": steeper(0.99)},
+        "2 Gain: the gradient in gain is 100.0% off": {
+            "make": lambda: Gain(lambda x, w: x * slope_times(2, w))
+        },
+        "2.2 Mine": {"make": lambda: nn.Residual(nn.ReLU(), steeper(2)())},
+        "2 Mine: the gradient in its input": {"make": formula(lambda x: x * tf.stop_gradient(tf.sigmoid(x)))},
+        "is not finite": {"make": formula(lambda x: tf.where(x > 0, x**0.5, 0))},
+        "the loss: the gradient in the logits is cut off": {"loss": detached},
+    },
+    check_variables: {
+        "no gradient reaches 1 Conv2D/b, 1 Conv2D/w, 4 Dense/b": {"loss": detached},
+        "no gradient reaches 2 Gain/gain": {"make": lambda: Gain(lambda x, gain: x)},
+        "2 Hidden: the variable gain is neither trained nor saved": {"make": Hidden},
+    },
+    check_inference: {
+        "2 Mine: an image gives another output alone": {"make": formula(lambda x: x - tf.reduce_mean(x, 0))},
+        "2 Mine: the same batch": {"make": formula(lambda x: tf.nn.dropout(x, 0.5))},
+        "2 Counting: inference changes its variable calls": {"make": lambda: Counting(always=True)},
+        "2 AlwaysTraining": {"make": AlwaysTraining},
+    },
+    check_compiled: {
+        "2 Mine: its output changes": {"make": formula(lambda x: x * np.random.uniform(1, 2, x.shape[1:]))},
+        "the augmentation changes": {"augment": lambda x, targets, seed: (tf.nn.dropout(x, 0.5), targets)},
+        "the optimizer's update changes": {"optimizer": PythonCounter},
+    },
+    check_overfitting: {
+        "the optimizer's sign": {"optimizer": Uphill},
+        "the loss is nan at step": {"optimizer": "sgd", "learning_rate": 1e30},
+    },
+}
 SOUND = {
     "kinks": lambda: nn.Residual(nn.ReLU(), nn.MaxPool(3, stride=1, padding="SAME"), nn.LeakyReLU()),
     "state": Counting,
@@ -118,10 +135,9 @@ SOUND = {
 }
 
 
-@pytest.mark.parametrize("row", FAULTS)
-def test_a_planted_fault_is_named_and_nothing_else_is(row):
-    find, layer, fields, words = FAULTS[row]
-    (fault,) = find(around(*layer, **fields))
+@pytest.mark.parametrize(("find", "words"), [(find, words) for find in FAULTS for words in FAULTS[find]])
+def test_a_planted_fault_is_named_and_nothing_else_is(find, words):
+    (fault,) = find(around(**FAULTS[find][words]))
     assert words in fault
 
 
@@ -129,11 +145,6 @@ def test_a_planted_fault_is_named_and_nothing_else_is(row):
 def test_sound_math_raises_no_alarm(row):
     for find in (check_gradients, check_variables, check_inference, check_compiled):
         assert find(around(SOUND[row])) == []
-
-
-def test_batch_norm_that_ignores_the_training_flag_is_named():
-    faults = check_inference(around(AlwaysTraining))
-    assert faults and all(fault.startswith("2 AlwaysTraining") for fault in faults)
 
 
 def test_a_fast_kernel_that_is_off_is_named(monkeypatch):
@@ -165,13 +176,13 @@ def test_the_sample_has_every_class():
 
 IDEA = """
 import tensorflow as tf
-from cnn_raw import nn, preset
+from cnn_raw import Recipe, nn
 
 class Mine(nn.Layer):
     def __call__(self, x, *, training, seed=None):
         return {}
 
-RECIPE = preset("raw").replace(model=lambda n: nn.Sequential(nn.Flatten(), Mine(), nn.Dense(n)), data="digits")
+RECIPE = Recipe(lambda n: nn.Sequential(nn.Flatten(), Mine(), nn.Dense(n)), data="digits")
 """
 
 

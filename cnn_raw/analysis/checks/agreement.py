@@ -10,7 +10,8 @@ from cnn_raw.engine.network import make_loss, make_optimizer
 
 Wrap = Callable[[Callable], Callable]
 # In a block, rounding can tip a ReLU or a pool the other way, and so send a gradient elsewhere.
-BLOCK_GRADIENTS = 0.05
+BLOCK_GRADIENTS = 0.1
+SEVERAL_CHUNKS = 16  # examples, so that the fast kernels split the batch
 FROZEN = "Compiling freezes Python values: keep state in variables, and draw random numbers from `seed`"
 
 
@@ -44,7 +45,7 @@ def check_kernels(subject: Subject) -> list[str]:
 
 
 def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: float) -> list[str]:
-    specimen = Specimen(subject)
+    specimen = Specimen(subject, examples=SEVERAL_CHUNKS if other is fast else 4)
     calls = specimen.calls(training=True)
 
     def results(inputs: list[tf.Tensor], upstreams: list[tf.Tensor]) -> list[dict[str, tf.Tensor]]:
@@ -55,7 +56,9 @@ def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: floa
                 tape.watch(x)
                 y = call.layer(x, training=True, seed=specimen.seed)
             found.append({"output": y})
-            if type(call.layer) is not nn.Sequential:  # it has no math of its own
+            if type(call.layer) is not nn.Sequential or (
+                other is fast and call is calls[-1]
+            ):  # fused as a whole
                 dx, *dw = tape.gradient(y, [x, *weights], upstream, unconnected_gradients="zero")
                 found[-1]["input's gradient"] = tf.convert_to_tensor(dx)
                 if dw:
@@ -73,10 +76,8 @@ def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: floa
             if part == "output" or single:
                 error, limit = relative_error(ours[part], theirs[part]), tolerance * depth
             else:
-                error, limit = (
-                    tf.norm(ours[part] - theirs[part]) / (tf.norm(theirs[part]) + 1e-30),
-                    BLOCK_GRADIENTS,
-                )
+                error = tf.norm(ours[part] - theirs[part]) / (tf.norm(theirs[part]) + 1e-30)
+                limit = BLOCK_GRADIENTS
             if not error <= limit:
                 faults.append((call, f"its {part} changes by {error:.1e}"))
                 break

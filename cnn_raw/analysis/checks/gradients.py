@@ -21,6 +21,8 @@ def check_gradients(subject: Subject) -> list[str]:
     calls = specimen.calls(training=True)
     faults = []
     for call in calls:
+        if type(call.layer) is nn.Sequential:  # it has no math of its own
+            continue
         x, layer = tf.Variable(call.input), call.layer
         inside = {id(part) for part in layer.submodules}  # their weights have had their turn
         done = {id(w) for other in calls if id(other.layer) in inside for w in other.layer.variables}

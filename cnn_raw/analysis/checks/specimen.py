@@ -14,7 +14,6 @@ from cnn_raw.engine.probe import Call, trace_layers
 from cnn_raw.recipes import Recipe
 
 SEED = (1, 2)
-EXAMPLES = 4
 
 
 class Subject(NamedTuple):
@@ -32,13 +31,13 @@ class Specimen:
     starting zeros and ones that hide a wrong term.
     """
 
-    def __init__(self, subject: Subject, dtype: tf.DType = tf.float32) -> None:
+    def __init__(self, subject: Subject, dtype: tf.DType = tf.float32, examples: int = 4) -> None:
         self.rng = np.random.default_rng(0)
-        x, self.targets = tf.cast(subject.x, dtype), tf.cast(subject.targets[:EXAMPLES], dtype)
+        x, self.targets = tf.cast(subject.x, dtype), tf.cast(subject.targets[:examples], dtype)
         self.model = build_model(subject.recipe, x, self.targets.shape[1])
         self.names = {id(v): name for name, v in named_variables(self.model).items()}
         self.seed = tf.constant(SEED, tf.int64)
-        self.x = x[:EXAMPLES] + 0.1 * self.noise(x[:EXAMPLES])
+        self.x = x[:examples] + 0.1 * self.noise(x[:examples])
         for w in self.model.trainable_variables:
             w.assign_add(0.1 * self.noise(w))
 
