@@ -1,16 +1,16 @@
 """Settings of the whole process, which must be made before TensorFlow starts."""
 
 import ctypes
-import functools
+import gc
 import importlib
-import mmap
 import os
 import platform
 import sys
 import tempfile
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
-HEAP = 2**30  # bytes of address space, which cost no memory until they are used
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# Left alone, XLA uses half of an AVX-512 register, and its maximum drops a NaN.
+XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
 
 
 def cores() -> int:
@@ -18,41 +18,32 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-@functools.cache
 def keep_freed_memory() -> None:
-    """Makes glibc serve tensors from one heap of huge pages, unless the user has tuned it.
-
-    By default each large tensor goes back to the system when freed, and is faulted in again 4 KB at a time.
-    """
-    if platform.libc_ver()[0] != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_ARENA_MAX, 1)
-    libc.mallopt(M_MMAP_THRESHOLD, HEAP + mmap.PAGESIZE)
-    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    libc.malloc.restype = ctypes.c_void_p
-    if block := libc.malloc(HEAP):
-        libc.madvise(ctypes.c_void_p(block - block % mmap.PAGESIZE), HEAP, mmap.MADV_HUGEPAGE)
-        libc.malloc(HEAP // 16)  # never used: it pins the end of the heap, which a trim would cut off
-        libc.free(ctypes.c_void_p(block))
+    """By default each large tensor goes back to the system when freed, and is faulted in again."""
+    os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")  # TensorFlow's own pool
+    if platform.libc_ver()[0] == "glibc":  # for NumPy, oneDNN, and a runtime that has already started
+        for setting, name in ((M_MMAP_THRESHOLD, "MMAP"), (M_TRIM_THRESHOLD, "TRIM")):
+            if f"MALLOC_{name}_THRESHOLD_" not in os.environ:
+                ctypes.CDLL(None).mallopt(setting, 2**30)
 
 
 def import_tensorflow() -> None:
     """Imports TensorFlow with oneDNN on, and holds back its start-up notices. The user's settings win."""
     if "tensorflow" in sys.modules:
         return
-    keep_freed_memory()
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    if "prefer_vector_width" not in (flags := os.environ.get("XLA_FLAGS", "")):  # else half of AVX-512 idles
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_prefer_vector_width=512".strip()
+    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}".strip()  # the last one counts
     verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0"
     # No log level hides the oneDNN notice, or the false CUDA error of a machine with no GPU.
     stderr = os.dup(2)
     with tempfile.TemporaryFile() as notices:
         os.dup2(stderr if verbose else notices.fileno(), 2)
+        gc.disable()  # the import makes a million objects that live on, and collecting would scan them often
         try:
             importlib.import_module("tensorflow").config.list_physical_devices()
         finally:
+            gc.freeze()
+            gc.enable()
             os.dup2(stderr, 2)
             os.close(stderr)
 

@@ -12,19 +12,23 @@ import tensorflow as tf
 from cnn_raw.kernels.emission import emit
 from cnn_raw.kernels.lowering import Lowering
 from cnn_raw.kernels.plan import Node
+from cnn_raw.kernels.warm_up import reserve_huge_pages
 
 
 def accelerate(function: Callable) -> Callable:
     """`function`, rewritten for the CPU. Call the result inside a `tf.function`, with nests of tensors.
 
-    The first 4-D argument is the batch of images. With none, or with a shape unknown, nothing changes.
+    The first 4-D argument is the batch of images. Nothing changes without one, for a single image, or
+    where a shape is unknown.
     """
 
     def rewritten(*arguments: Any) -> Any:
         given = [a for a in tf.nest.flatten(arguments, expand_composites=True) if tf.is_tensor(a)]
         images = [a for a in given if a.shape.rank == 4]
-        if tf.executing_eagerly() or not images or not all(a.shape.is_fully_defined() for a in given):
+        known = all(a.shape.is_fully_defined() for a in given)
+        if tf.executing_eagerly() or not (known and images and images[0].shape[0] > 1):
             return function(*arguments)
+        reserve_huge_pages()
         traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
         if any(op.type.endswith(("If", "While", "Case", "Call")) for op in traced.graph.get_operations()):
             traced.add_to_graph()  # brings along the functions that those operations name

@@ -1,13 +1,12 @@
-"""Rules for elementwise operations, broadcasts and reductions: the steps that XLA fuses."""
+"""Rules for elementwise operations and broadcasts: the steps that XLA fuses."""
 
-import functools
 import math
 
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.operands import Operands, literal, static_shape
-from cnn_raw.kernels.plan import HWNC, NHWC, Node, fused, replay
+from cnn_raw.kernels.operands import Operands, literal
+from cnn_raw.kernels.plan import Node, fused, replay
 
 BROADCASTING = """Abs Add AddV2 BitwiseAnd BitwiseOr BitwiseXor Cast Ceil Cos Div DivNoNan Elu Equal Erf Exp
     Expm1 Floor Greater GreaterEqual IsFinite LeakyRelu LeftShift Less LessEqual Log Log1p LogicalAnd
@@ -50,63 +49,9 @@ def shape_of(op: tf.Operation, operands: Operands) -> Node | None:
     return literal(np.array(op.inputs[0].shape, op.outputs[0].dtype.as_numpy_dtype))
 
 
-def reduction(op: tf.Operation, operands: Operands) -> Node | None:
-    x, axes, shape = op.inputs[0], tf.get_static_value(op.inputs[1]), tuple(op.outputs[0].shape)
-    if axes is None or not x.dtype.is_floating:
-        return None
-    axes = sorted({int(axis) % x.shape.rank for axis in np.ravel(axes)})
-    if not axes:
-        return operands[x]
-    if not operands.holds_images(static_shape(x)):
-        return None
-    if 0 not in axes:
-        return within_images(op, operands.images(x), axes, operands)
-    if op.type not in ("Sum", "Mean") or axes[:3] != [0, 1, 2]:
-        return None
-    count = x.shape.num_elements() // math.prod(shape) if op.type == "Mean" else 1
-
-    def finish(total: tf.Tensor) -> tf.Tensor:
-        total = tf.reshape(tf.reduce_sum(total) if 3 in axes else total, shape)
-        return total / count if count > 1 else total
-
-    return Node(finish, (channel_sums(x, operands),), shape)
-
-
-def channel_sums(x: tf.Tensor, operands: Operands) -> Node:
-    """[N, H, W, C] to [C]. A factor for each channel moves out of the sum, so that sums can be shared."""
-    if x.op.type == "Neg":
-        return Node(tf.negative, (channel_sums(x.op.inputs[0], operands),))
-    if x.op.type == "Mul":
-        for images, factor in (x.op.inputs, x.op.inputs[::-1]):
-            if factor.shape.rank <= 1 and images.shape == x.shape:
-                return Node(tf.multiply, (channel_sums(images, operands), operands.whole(factor)))
-    node = operands.images(x)
-    return operands.once((node, "sums"), lambda: fused(sum_chunk, node, axis=None, summed=True))
-
-
-def sum_chunk(x: tf.Tensor) -> tf.Tensor:
-    """Adds long rows first, which XLA vectorizes."""
-    height, width, images, channels = x.shape
-    rows = tf.reduce_sum(tf.reshape(x, [height, width * images * channels]), 0)
-    return tf.reduce_sum(tf.reshape(rows, [width * images, channels]), 0)
-
-
-def within_images(op: tf.Operation, x: Node, axes: list[int], operands: Operands) -> Node:
-    """A reduction that keeps the batch, such as a global pool."""
-    shape = tuple(op.outputs[0].shape)
-    reduce = getattr(tf, f"reduce_{op.type.lower()}")
-    turned = [axis - 1 if axis < 3 else axis for axis in axes]
-    kept = fused(functools.partial(reduce, axis=turned, keepdims=True), x, axis=HWNC)
-    rows = fused(
-        lambda y: tf.reshape(tf.transpose(y, [2, 0, 1, 3]), (-1, *shape[1:])), kept, axis=NHWC, shape=shape
-    )
-    return operands.joined(rows)
-
-
 RULES = {
     **dict.fromkeys(BROADCASTING + SAME_SHAPE, elementwise),
     **dict.fromkeys(("Identity", "StopGradient", "Reshape"), unchanged),
     **dict.fromkeys(("BroadcastTo", "Tile"), broadcast),
-    **dict.fromkeys(("Sum", "Mean", "Max", "Min"), reduction),
     "Shape": shape_of,
 }

@@ -12,6 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from cnn_raw.kernels.plan import BATCH, Node, Sizes, chunk_sizes
+from cnn_raw.kernels.warm_up import compile_ahead
 
 
 def emit(wanted: Sequence[Node]) -> list[Any]:
@@ -108,6 +109,8 @@ class Values:
             if size not in traced:
                 wrapped = tf.function(function, autograph=False, jit_compile=compiled or None)
                 traced[size] = wrapped.get_concrete_function(*tensors)
+                if compiled:
+                    compile_ahead(traced[size])
             results.append(traced[size](*tensors))
         for node, parts in zip(outputs, zip(*results, strict=True), strict=True):
             self.store(node, sizes, list(parts))

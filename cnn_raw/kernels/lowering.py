@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels import convolution, dense, elementwise, pooling
+from cnn_raw.kernels import convolution, dense, elementwise, pooling, reductions
 from cnn_raw.kernels.operands import Operands, literal, static_shape
 from cnn_raw.kernels.plan import Node, replay
 
-RULES = convolution.RULES | dense.RULES | elementwise.RULES | pooling.RULES
+RULES = convolution.RULES | dense.RULES | elementwise.RULES | pooling.RULES | reductions.RULES
 
 
 class Lowering(Operands):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+KRON = 6400
 MOST_POINTS = 10  # more would round worse than 3e-4
 
 
@@ -20,6 +21,17 @@ def evaluation(points: int, terms: int) -> np.ndarray:
     angles = np.pi * (np.arange(points)[:, None] + 0.5) / points
     angles += 0.11 * np.sin(4 * angles)
     return np.cos(angles) ** np.arange(terms)[::-1] * np.sin(angles) ** np.arange(terms)
+
+
+def apply(matrix: np.ndarray, x: tf.Tensor, times: int = 1) -> tf.Tensor:
+    """matrix @ x, with x seen as [times, the matrix's columns, everything else]."""
+    x = tf.reshape(x, [times, matrix.shape[1], -1])
+    return tf.raw_ops.BatchMatMulV2(x=tf.constant(matrix, x.dtype), y=x)
+
+
+def at_once(down: np.ndarray, across: np.ndarray) -> bool:
+    """Small images take both axes in one product: more arithmetic, but one pass over memory."""
+    return down.size * across.size <= KRON
 
 
 class Axis(NamedTuple):
@@ -66,25 +78,25 @@ class Winograd(NamedTuple):
 
     def forth(self, side: str, x: tf.Tensor) -> tf.Tensor:
         """Transforms HWNC images on the "inputs" or the "outputs" side."""
-        down, across = (tf.constant(getattr(axis, f"of_{side}")(), x.dtype) for axis in self)
-        height, width, _, channels = x.shape
-        x = tf.raw_ops.BatchMatMulV2(x=across, y=tf.reshape(x, [height, width, -1]))
-        x = tf.raw_ops.BatchMatMulV2(x=down, y=tf.reshape(x, [1, height, -1]))
-        return tf.reshape(x, [self.rows.points, self.rows.tiles, self.columns.points, -1, channels])
+        down, across = (getattr(axis, f"of_{side}")() for axis in self)
+        shape = [self.rows.points, self.rows.tiles, self.columns.points, -1, x.shape[-1]]
+        if at_once(down, across):
+            return tf.reshape(apply(np.kron(down, across), x), shape)
+        return tf.reshape(apply(down, apply(across, x, down.shape[1])), shape)
 
     def back(self, side: str, x: tf.Tensor) -> tf.Tensor:
         """The transpose of `forth`."""
-        down, across = (tf.constant(getattr(axis, f"of_{side}")().T, x.dtype) for axis in self)
-        channels = x.shape[-1]
-        x = tf.raw_ops.BatchMatMulV2(x=down, y=tf.reshape(x, [1, self.rows.length, -1]))
-        x = tf.raw_ops.BatchMatMulV2(x=across, y=tf.reshape(x, [down.shape[0], self.columns.length, -1]))
-        return tf.reshape(x, [down.shape[0], across.shape[0], -1, channels])
+        down, across = (getattr(axis, f"of_{side}")().T for axis in self)
+        shape = [len(down), len(across), -1, x.shape[-1]]
+        if at_once(down, across):
+            return tf.reshape(apply(np.kron(down, across), x), shape)
+        return tf.reshape(apply(across, apply(down, x), len(down)), shape)
 
     def of_taps(self) -> np.ndarray:
         return functools.reduce(np.kron, (evaluation(axis.points, axis.taps) for axis in self))
 
     def filter(self, w: tf.Tensor) -> tf.Tensor:
-        u = tf.constant(self.of_taps(), w.dtype) @ tf.reshape(w, [w.shape[0] * w.shape[1], -1])
+        u = apply(self.of_taps(), w)
         return tf.reshape(u, [self.rows.points, 1, self.columns.points, *w.shape[2:]])
 
     def output(self, v: tf.Tensor, u: tf.Tensor) -> tf.Tensor:
@@ -100,5 +112,4 @@ class Winograd(NamedTuple):
         du = tf.raw_ops.BatchMatMulV2(x=v, y=z, adj_x=True)
         taps = self.of_taps().reshape(self.rows.points, 1, self.columns.points, -1)
         taps = taps.repeat(self.rows.tiles, 1).reshape(-1, taps.shape[-1])  # also adds up the rows of tiles
-        dw = tf.constant(taps.T, du.dtype) @ tf.reshape(du, [len(taps), -1])
-        return tf.reshape(dw, [self.rows.taps, self.columns.taps, *du.shape[-2:]])
+        return tf.reshape(apply(taps.T, du), [self.rows.taps, self.columns.taps, *du.shape[-2:]])
