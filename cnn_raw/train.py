@@ -17,6 +17,7 @@ from cnn_raw.records.folder import RunFolder
 if TYPE_CHECKING:
     from cnn_raw.data import Dataset
     from cnn_raw.engine.run import Run
+    from cnn_raw.engine.traces import Traces
 
 
 def fit(
@@ -32,21 +33,25 @@ def fit(
     quiet: bool = False,
     dataset: "Dataset | None" = None,
     test: bool = True,
+    traces: "Traces | None" = None,
 ) -> "Run":
     """Trains `recipe` into the folder `out`, by default a new one under runs/.
 
     With `resume`, the run in `out` goes on; if there is none yet, `recipe` starts one. The recipe, device,
     replicas, kernels and eager default to the resumed run's, and otherwise to raw, auto, 1, auto and False.
     `dataset` stands in for `recipe.data`, before the split. `test=False` leaves the test split unseen.
+    `traces` lets a series of seeds compile once.
     """
     from cnn_raw.engine.session import open_session
 
     if resume and not out:
-        raise UserError("--resume needs to know which run. Add --out FOLDER")
+        raise UserError("resume=True needs to know which run. Give its folder as out")
     if not isinstance(recipe, Recipe):
         recipe = find_recipe(recipe, out if resume else None, trust_code)
     options = {"device": device, "kernels": kernels, "replicas": replicas, "eager": eager}
-    with open_session(recipe, out, resume=resume, options=options, dataset=dataset, quiet=quiet) as session:
+    with open_session(
+        recipe, out, resume=resume, options=options, dataset=dataset, traces=traces, quiet=quiet
+    ) as session:
         session.train()
         with ThreadPoolExecutor(1) as thread:  # the figure is drawn while the test split is scored
             figure = thread.submit(

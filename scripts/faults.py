@@ -112,7 +112,7 @@ class Faults:
                 yield f"{number.name} after {first}", self.resumes(out)
 
     def damage(self):
-        """Right is the unbroken run's result, with a note if a checkpoint was given up; or a refusal by name."""
+        """Right is the unbroken run's result, with a note of any fall back; or a refusal by name."""
         names = sorted(path.relative_to(self.whole).as_posix() for path in contents(self.whole))
         for name in self.rng.sample(names, min(self.options.files, len(names))):
             content = (self.whole / name).read_bytes()
@@ -178,7 +178,7 @@ class Faults:
         Training(alone, f"{flags} --kernels plain").end()
         (status, text), other = (worker.end() for worker in cluster(pair, flags))
         assert status == 0, text
-        yield "only the chief prints", other == (0, "")
+        yield "only the chief prints the table", other[0] == 0 and "epoch" in text and "epoch" not in other[1]
         yield "two workers train like one", abs(outcome(pair)[2][-1][1] - outcome(alone)[2][-1][1]) < 1e-3
         workers = cluster(broken, flags)
         workers[0].wait_for((broken / "metrics.jsonl").exists)

@@ -12,6 +12,11 @@ def batch_rows(shape: tuple[int, ...]) -> int:
     return int(np.clip(2**19 // (shape[0] * shape[1]), 2, 128))
 
 
+def padded_rows(split: data.Split) -> int:
+    """Each batch size costs a trace, so there are three: for one image, for a few, and for many."""
+    return min(batch_rows(split.shape), 1 if len(split) == 1 else 32 if len(split) <= 64 else 128)
+
+
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
@@ -26,10 +31,9 @@ class Classifier:
             lambda pixels: model(normalize(pixels), training=False, seed=None), accelerate=True
         )
 
-    def logits(self, split: data.Split, *, tta: bool = False) -> np.ndarray:
+    def logits(self, split: data.Split, *, tta: bool = False, size: int | None = None) -> np.ndarray:
         """[N, classes]. With `tta`, the mean over several views of each image."""
-        size = 1 if len(split) == 1 else batch_rows(split.shape)
-        parts = []
+        size, parts = size or padded_rows(split), []
         for start in range(0, len(split), size):
             # The last image fills the last batch up, so that one graph serves all.
             pixels = tf.constant(split.take(np.minimum(np.arange(start, start + size), len(split) - 1)))
@@ -43,7 +47,7 @@ class Classifier:
         for start in range(0, len(split), size):
             part = split.subset(slice(start, start + size))
             with np.errstate(invalid="ignore"):  # the caller reports a loss that is not finite
-                log_p = log_softmax(self.logits(part, tta=tta))
+                log_p = log_softmax(self.logits(part, tta=tta, size=padded_rows(split)))
             loss -= log_p[np.arange(len(part)), part.labels].sum()
             hits += np.sum(log_p.argmax(1) == part.labels)
         return float(loss / len(split)), float(hits / len(split))

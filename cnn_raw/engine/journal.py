@@ -53,6 +53,7 @@ class Journal:
         self.tick()
         if self.writes:
             self.folder.checkpoints.write(Checkpoint(self.progress, self.files))
+            self.folder.write_result(None)  # an extended run has now outgrown it
 
     def tick(self) -> float:
         """Brings the run's total time up to date."""

@@ -20,4 +20,5 @@ def load_splits(recipe: Recipe, dataset: data.Dataset | None = None) -> data.Dat
 
 def anchored(source: str) -> str:
     """A data name as it is, and a path in a form that holds from any working folder."""
-    return source if source in (*NAMED, "digits") else str(Path(source).expanduser().absolute())
+    path = Path(source).expanduser()
+    return source if source in (*NAMED, "digits") or not path.exists() else str(path.absolute())

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
+from cnn_raw.engine.console import notify
 from cnn_raw.errors import UserError
 from cnn_raw.records.sealed import checksum
 
@@ -50,6 +51,7 @@ def join_cluster(kind: str, first: int, count: int) -> tf.distribute.Strategy:
     if kind == "CPU" and count > 1:
         raise UserError("under TF_CONFIG a CPU worker is one replica. Drop --replicas, or add workers")
     tf.get_logger().setLevel(logging.ERROR)
+    notify("waiting for all workers of TF_CONFIG. Their ports have no authentication")
     try:
         gpus = tf.config.get_visible_devices("GPU")[first : first + count] if kind == "GPU" else []
         tf.config.set_visible_devices(gpus, "GPU")

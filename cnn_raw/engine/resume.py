@@ -34,7 +34,7 @@ def continued_recipe(given: Recipe, info: Mapping[str, Any]) -> Recipe:
     for name, text in files.items():
         if info["files"].get(name, checksum(text)) != checksum(text):
             raise UserError(
-                f"{name.split('/', 2)[2]} has changed since the run began. To resume with the run's own copy, "
+                f"{name.split('/', 2)[2]} has changed since the run began. To resume with the run's copy, "
                 "leave --recipe out and add --trust_code"
             )
     untouched = given.epochs == before["epochs"] and "epochs" not in given.chosen

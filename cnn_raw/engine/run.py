@@ -136,6 +136,8 @@ def best_checkpoint(folder: RunFolder) -> tuple[Checkpoint, dict[str, Any] | Non
         cause = "; ".join(faults) or f"{folder.path} holds no checkpoint of a finished epoch"
         raise UserError(f"{cause}. {remedy if checkpoint else 'Restore it from a copy, or train again'}")
     epoch, best = len(checkpoint.progress.history), checkpoint.progress.best["epoch"]
+    if result and result["epochs"] < epoch:  # an extension was killed before it could remove the file
+        result = None
     if result and result["best_epoch"] != best:
         raise UserError(f"{'; '.join(faults) or 'the latest checkpoint is missing'}. {remedy} to repair it")
     for fault in faults:

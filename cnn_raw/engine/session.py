@@ -17,6 +17,7 @@ from cnn_raw.engine.replicas import require_agreement, watching_workers
 from cnn_raw.engine.resume import continued_recipe, require_same_data
 from cnn_raw.engine.run import Run
 from cnn_raw.engine.tailor import tailor
+from cnn_raw.engine.traces import Traces
 from cnn_raw.engine.trainer import Trainer
 from cnn_raw.engine.transfer import init_from
 from cnn_raw.errors import UserError
@@ -29,15 +30,17 @@ DEFAULTS = {"device": "auto", "kernels": "auto", "replicas": 1, "eager": False}
 class Session:
     """Call `begin` or `resume`, then `train`, then `finish`."""
 
-    def __init__(self, folder: RunFolder, machine: Machine, options: dict[str, Any], quiet: bool) -> None:
-        self.folder, self.machine, self.options = folder, machine, options
+    def __init__(
+        self, folder: RunFolder, machine: Machine, options: dict[str, Any], traces: Traces, quiet: bool
+    ) -> None:
+        self.folder, self.machine, self.options, self.traces = folder, machine, options, traces
         self.console = Console(quiet or not machine.is_chief)
         self.started = time.perf_counter()
         self.result: dict[str, Any] | None = None
         self.new_files: list[str] | None = None  # that run.json names, if this session began the run
 
     def assemble(self, recipe: Recipe, dataset: data.Dataset, normalize: data.Normalizer) -> None:
-        self.trainer = Trainer(recipe, dataset, normalize, self.machine)
+        self.trainer = self.traces.reuse(Trainer(recipe, dataset, normalize, self.machine))
         self.journal = Journal(self.folder, self.trainer, self.console, self.started)
         self.parameters = sum(v.shape.num_elements() for v in self.trainer.trained.values())
         self.console.introduce(recipe, dataset, self.parameters, str(self.machine), str(self.folder.path))
@@ -82,7 +85,6 @@ class Session:
         changes = {name: getattr(recipe, name) for name in ("epochs", "tensorboard", "layer_stats")}
         self.info = {**saved, "recipe": saved["recipe"] | changes | {"data": anchored(recipe.data)}}
         if self.machine.is_chief:
-            self.folder.write_result(self.result)
             self.folder.write_info(self.info)
         self.console.say(
             "\nthe run has finished; --epochs extends it"
@@ -129,9 +131,12 @@ def open_session(
     resume: bool,
     options: Mapping[str, Any],
     dataset: data.Dataset | None,
+    traces: Traces | None,
     quiet: bool,
 ) -> Iterator[Session]:
     """An option that is None takes the resumed run's value, or else its default."""
+    if dataset and dataset.name:
+        recipe = recipe.replace(data=dataset.name)
     resume = resume and RunFolder(out or "").holds_run()
     saved = RunFolder(out or "").read_info()["options"] if resume else {}
     options = DEFAULTS | saved | {name: value for name, value in options.items() if value is not None}
@@ -143,7 +148,7 @@ def open_session(
             stack.enter_context(folder.locked(temporary=not out))
             if not resume:
                 folder.require_unused()
-        session = Session(folder, machine, options, quiet)
+        session = Session(folder, machine, options, traces or Traces(), quiet)
         try:
             (session.resume if resume else session.begin)(recipe, dataset)
             yield session

@@ -76,4 +76,6 @@ def member(module: ModuleType, name: str) -> Any:
             recipes = ", ".join(key for key, item in vars(module).items() if isinstance(item, Recipe))
             raise UserError(f"{module.__file__} defines no {name!r}. Its recipes: {recipes or 'none'}")
         value = getattr(value, part)
+    if module in user_code.LOADED:
+        user_code.MEMBERS[module, name] = value
     return value

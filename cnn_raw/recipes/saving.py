@@ -75,11 +75,14 @@ def users(field: str, value: Any) -> Iterator[tuple[ModuleType, str, Any]]:
     has_file = str(getattr(home, "__file__", "")).endswith(".py")
     if home and has_file and home.__name__.split(".")[0] not in ("__main__", "cnn_raw"):
         modules.append(home)
-    for module in modules:
-        for name, item in list(vars(module).items()):
-            if isinstance(item, Recipe):
-                yield module, f"{name}.{field}", getattr(item, field)
-        yield from ((module, name, item) for name, item in list(vars(module).items()))
+    members = [(module, name, item) for module in modules for name, item in vars(module).items()]
+    members += [(module, name, item) for (module, name), item in user_code.MEMBERS.items()]
+    for module, name, item in members:
+        yield (
+            (module, f"{name}.{field}", getattr(item, field))
+            if isinstance(item, Recipe)
+            else (module, name, item)
+        )
 
 
 def saved_recipe(folder: RunFolder, info: Mapping[str, Any], trust_code: bool) -> Recipe:

@@ -10,6 +10,7 @@ from cnn_raw.errors import UserError
 
 # Each loaded module, with its text as it was then: the files may be edited before a run copies them.
 LOADED: dict[ModuleType, dict[str, bytes]] = {}
+MEMBERS: dict[tuple[ModuleType, str], object] = {}  # what each reference into them has given
 
 
 def is_users(filename: str) -> bool:

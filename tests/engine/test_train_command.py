@@ -14,6 +14,7 @@ from cnn_raw.recipes.saving import save_recipe
 from cnn_raw.train import main
 
 ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(ROOT)}
 IDEA = """
 from pathlib import Path
 
@@ -51,8 +52,7 @@ def sha256(folder):
 
 
 def python(code):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=ENVIRONMENT)
 
 
 def test_training_needs_no_keras_and_makes_no_noise():
@@ -129,6 +129,19 @@ def test_an_error_in_a_users_layer_shows_their_line(capsys, flags):
     assert 'idea.py", line 13' in error and "x @ x[0, 0]" in error and "cnn_raw/" not in error
     Path("idea.py").write_text(IDEA)
     assert train("--recipe idea.py --out run") == 0  # the failed start left nothing in the way
+
+
+def test_a_recipe_under_a_dotted_name_is_saved():
+    Path("idea.py").write_text(IDEA + "class Ideas: first = RECIPE\ndel RECIPE")
+    assert train("--recipe idea.py:Ideas.first --out run") == 0
+    assert load_run("run", trust_code=True).info["recipe"]["model"] == "code/0/idea.py:Ideas.first.model"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the script forks")
+def test_real_kills_and_two_workers():
+    command = [sys.executable, ROOT / "scripts/faults.py", "--kernels", "plain", "--kills", "2", "--only"]
+    done = subprocess.run([*command, "kills", "workers"], capture_output=True, text=True, env=ENVIRONMENT)
+    assert done.stdout == "kills: 2 of 2 right\nworkers: 4 of 4 right\n", done.stderr
 
 
 def test_a_notebooks_recipe_reopens_when_it_is_given_again():

@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import json
 
 import numpy as np
@@ -8,12 +9,15 @@ import tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cnn_raw import load_run, nn, optim, preset
-from cnn_raw.data import Dataset, Split
+from cnn_raw.data import Dataset, MinMax, Split
 from cnn_raw.engine import snapshots
+from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.network import named_variables
 from cnn_raw.engine.step import Learner, train_step
 from cnn_raw.engine.tailor import class_weights, tailor
+from cnn_raw.engine.traces import Traces
+from cnn_raw.engine.trainer import Trainer
 from cnn_raw.errors import UserError
 from cnn_raw.records.folder import RunFolder
 from cnn_raw.records.progress import Progress
@@ -249,20 +253,42 @@ def test_divergence_names_the_step_and_layer(tmp_path, layer, message, kept):
     assert all(np.isfinite(v).all() for v in snapshots.read("latest", checkpoint.files).values())
 
 
-def test_traces_are_few_and_seeds_independent(tmp_path):
-    traced = []
+def test_traces_are_few_and_each_seed_equals_its_solo_run(tmp_path):
+    traced, traces = [], Traces()
 
-    def step(learner, x, *rest):
-        traced.append(x.shape[0])
-        return train_step(learner, x, *rest)
+    def loss(logits, targets):
+        traced.append(logits.shape[0])
+        return nn.cross_entropy(logits, targets)
 
-    recipe = tiny.RECIPE.replace(step=step, schedule="cosine", epochs=2)
-    hashes = [
-        tiny.train(recipe.replace(seed=s), tmp_path / str(k)).result["weights_sha256"]
-        for k, s in enumerate([0, 1, 0])
+    recipe = tiny.RECIPE.replace(loss=loss, schedule="cosine", epochs=2, split_seed=0, shift=0.2, average=0.5)
+    runs = [
+        tiny.outcome(tiny.train(recipe.replace(seed=k), tmp_path / str(k), traces=traces)) for k in range(3)
     ]
-    assert traced == [16, 6] * 3
-    assert hashes[0] == hashes[2] != hashes[1]
+    assert traced == [16, 6]
+    assert runs[0] != runs[2] == tiny.outcome(tiny.train(recipe.replace(seed=2), tmp_path / "solo"))
+
+
+def test_a_random_constant_is_not_shared_between_seeds():
+    class Offset(nn.Layer):
+        def build(self, x, rng):
+            self.offset = rng.normal()
+
+        def __call__(self, x, *, training, seed=None):
+            return x + self.offset
+
+    recipe, traces = tiny.RECIPE.replace(model=lambda k: nn.Sequential(Offset(), tiny.linear(k))), Traces()
+    trainers = [Trainer(recipe.replace(seed=k), tiny.dataset(), MinMax(0, 255), Machine()) for k in (0, 1, 0)]
+    assert [trainers.index(traces.reuse(trainer)) for trainer in trainers] == [0, 1, 0]
+
+
+def test_epochs_and_finished_runs_leave_nothing_in_memory(tmp_path):
+    def live_after(epochs, out):
+        tiny.train(tiny.LINEAR.replace(epochs=epochs, batch_size=54), tmp_path / out)
+        gc.collect()
+        kinds = (tf.Variable, tf.Tensor, tf.Graph)
+        return sum(issubclass(type(item), kinds) for item in gc.get_objects()), tf.io.gfile.glob("ram://*")
+
+    assert live_after(1, "short")[0] >= (long := live_after(10, "long"))[0] and not long[1]
 
 
 def test_fast_kernels_train_like_plain_ones_and_resume_exactly(tmp_path):
