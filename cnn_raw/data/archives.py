@@ -38,7 +38,7 @@ def unpack(archive: Path, folder: Path) -> None:
             shutil.copyfileobj(content, file, 2**20)
 
     # zipfile raises RuntimeError for a password, and its subclass for an unknown compression.
-    with decoding(archive, ValueError, RuntimeError):
+    with decoding(archive, ValueError, OverflowError, RuntimeError):
         if archive.suffix.lower() == ".zip":
             with zipfile.ZipFile(archive) as zipped:
                 for info in zipped.infolist():

@@ -1,5 +1,6 @@
 """What a reader is asked for, and what it gives."""
 
+import errno
 import gzip
 import lzma
 import tarfile
@@ -15,7 +16,7 @@ import numpy as np
 
 from cnn_raw.errors import UserError
 
-STREAM_ERRORS = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError)
+STREAM_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 
 class Part(NamedTuple):
@@ -51,12 +52,15 @@ class Damaged(UserError):
 @contextmanager
 def decoding(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turns a decompressor's complaints, and any of `errors`, into one message that names the file."""
-    expected: tuple[type[Exception], ...] = STREAM_ERRORS + errors
+    expected: tuple[type[Exception], ...] = (OSError, *STREAM_ERRORS, *errors)
     try:
         yield
     except UserError:
         raise
     except expected as error:
+        # A garbled offset makes a seek fail with EINVAL. Other numbers are the disk's fault, not the file's.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         raise Damaged(
             path, str(error).partition("\n")[0][:200].rstrip(":") or type(error).__name__
         ) from error

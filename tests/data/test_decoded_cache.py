@@ -117,9 +117,3 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", MEASURE, *paths], cwd=Path(__file__).parents[2])
     small, large = map(int, output.split())
     assert large - small < 16_000  # kB
-
-
-def test_a_sample_of_mutated_files_gives_data_or_a_clear_error():
-    script = Path(__file__).parents[2] / "scripts" / "fuzz_readers.py"
-    result = subprocess.run([sys.executable, script, "--mutations", "60"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr

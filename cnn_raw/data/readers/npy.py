@@ -14,7 +14,7 @@ from cnn_raw.data.limits import MAX_UNPACKED_BYTES, MAX_WHOLE_BYTES, block_rows,
 from cnn_raw.data.reading import decoding, read_exactly
 from cnn_raw.errors import UserError
 
-ERRORS = (ValueError, TypeError, SyntaxError, RuntimeError, OSError, tokenize.TokenError)
+ERRORS = (ValueError, TypeError, SyntaxError, RuntimeError, OverflowError, tokenize.TokenError)
 
 
 class StoredArray:

@@ -27,7 +27,7 @@ def read_csv(path: Path, reading: Reading, split: str = "train") -> Iterator[Par
     table = Table(path, find_layout(path, reading), reading.labelled)
     scale = pixel_scale((values for _, values, _ in table.blocks()), reading)
     unflatten = Unflatten(table.layout.shape, reading)
-    counts, lines = Counter[str](), {}
+    counts, lines = Counter[str](), dict[str, int]()
     for numbers, values, labels in table.blocks():
         counts.update(labels)
         lines.update(zip(labels, numbers, strict=False))
