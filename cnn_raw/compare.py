@@ -38,6 +38,8 @@ def contestants(flags: argparse.Namespace) -> dict[str, Recipe]:
     references = list(dict.fromkeys(flags.recipe or ["raw"]))
     if len(references) < 2 and not flags.vary:
         raise UserError("there is nothing to compare. Give two different --recipe flags, or --vary FIELD=A,B")
+    if len(dict(flags.vary)) < len(flags.vary):
+        raise UserError("--vary names one field twice. Put all its values in one --vary")
     recipes = {reference: resolve(reference).replace(**cli.recipe_changes(flags)) for reference in references}
     if len(recipes) == 1:  # the values are name enough
         recipes = {"": recipes[references[0]]}

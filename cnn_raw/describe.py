@@ -8,6 +8,7 @@ from cnn_raw import cli
 from cnn_raw.analysis.tables import format_table
 from cnn_raw.recipes import PRESETS, preset, resolve
 from cnn_raw.recipes.recipe import SETTINGS
+from cnn_raw.recipes.references import preset_home
 
 FIELDS = ("model", "data", "image_size", "skip_bad", "limit", "val_fraction", "seed", "split_seed")
 
@@ -15,7 +16,7 @@ FIELDS = ("model", "data", "image_size", "skip_bad", "limit", "val_fraction", "s
 def list_recipes() -> str:
     rows: list[tuple[object, ...]] = [("recipe", "data", "epochs", "batch", "network")]
     for recipe in map(preset, PRESETS):
-        about = sys.modules[recipe.model.__module__].__doc__ or ""
+        about = sys.modules[preset_home(recipe.name)].__doc__ or ""
         rows.append((recipe.name, recipe.data, recipe.epochs, recipe.batch_size, about.partition("\n")[0]))
     return (
         format_table(rows, "<<>><") + "\n\nAdd --recipe NAME or --data PATH to see the layers and the data."

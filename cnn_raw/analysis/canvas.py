@@ -19,6 +19,8 @@ BLUE, ORANGE, GREEN, RED, GREY = "#2166ac", "#e08214", "#1b7837", "#c1121f", "#8
 DPI = 120
 STYLE: dict[Any, Any] = {
     "font.size": 10,
+    "figure.autolayout": False,  # axes are placed by hand, whatever a matplotlibrc says
+    "figure.constrained_layout.use": False,
     "text.parse_math": False,  # a class named $x$ stays text
     "text.usetex": False,
     "axes.spines.top": False,
@@ -64,7 +66,7 @@ def canvas(
     `crop` fits the edges to the labels, at the price of laying them out twice.
     """
     with matplotlib.rc_context(STYLE | {"font.family": fonts_for(words)}):
-        figure = Figure((width, height), dpi=DPI, layout="none")
+        figure = Figure((width, height), dpi=DPI)
         agg = FigureCanvasAgg(figure)
         yield figure
         about = {"Software": MARK}

@@ -72,7 +72,7 @@ def draw_statistic(history: Sequence[Mapping[str, Any]], key: str, path: Path) -
 
 def last_statistics(history: Sequence[Mapping[str, Any]]) -> list[tuple[str, ...]]:
     """A header, then a row of text for each layer in the last epoch."""
-    rows = [("layer", "activations", "gradients", "update", "dead")]
+    rows: list[tuple[str, ...]] = [("layer", "activations", "gradients", "update", "dead")]
     for record in history:
         if record["epoch"] == history[-1]["epoch"]:
             styles = zip(STATISTICS, (".1e", ".1e", ".1e", ".0%"), strict=True)

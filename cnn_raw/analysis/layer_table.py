@@ -47,7 +47,7 @@ def flops_of(op: tf.Operation) -> int:
         return 2 * math.prod(op.outputs[0].shape) * shapes[0][-2 if transposed else -1]
     if op.type == "Einsum":
         terms = op.get_attr("equation").decode().split("->")[0].split(",")
-        sizes = {}
+        sizes: dict[str | int, int] = {}
         for term, shape in zip(terms, shapes, strict=True):
             before, _, after = term.partition("...")
             rest = range(len(shape) - len(before) - len(after), 0, -1)  # broadcast axes line up at their end

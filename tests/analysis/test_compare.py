@@ -105,6 +105,7 @@ def test_a_runs_identity_follows_its_settings_data_and_code(tmp_path, monkeypatc
         ("--vary l2=0,1 --seeds 1", "--seeds 2"),
         ("--vary l2=0", "two values"),
         ("--vary width=1,2", "a recipe field"),
+        ("--vary l2=0,1 --vary l2=2,3", "twice"),
         ("--vary l2=0,much", "l2 must be"),
         ("--vary val_fraction=0.1,0.2", "cannot vary"),
     ],

@@ -11,7 +11,7 @@ from cnn_raw import describe, nn
 from cnn_raw.analysis.data_check import check_data
 from cnn_raw.analysis.layer_table import tabulate_layers
 from cnn_raw.data import Dataset, Split
-from cnn_raw.recipes import PRESETS
+from cnn_raw.recipes import PRESETS, fast
 
 
 class Mix(nn.Layer):
@@ -76,7 +76,9 @@ def test_the_data_check_finds_blank_images_and_rare_classes():
 
 def test_alone_it_lists_the_recipes(capsys):
     assert describe.main([]) == 0
-    assert tuple(line.split()[0] for line in capsys.readouterr().out.splitlines()[1:-2]) == PRESETS
+    lines = capsys.readouterr().out.splitlines()[1:-2]
+    assert tuple(line.split()[0] for line in lines) == PRESETS
+    assert lines[-1].endswith(fast.__doc__.splitlines()[0])
 
 
 def test_the_command_shows_the_layers_and_the_splits_of_training(odd_run, tmp_path, capsys):
