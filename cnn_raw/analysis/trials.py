@@ -18,6 +18,7 @@ from cnn_raw.data import Dataset, load_dataset
 from cnn_raw.engine.console import notify
 from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.prepare import load_splits
+from cnn_raw.engine.traces import Traces
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
@@ -51,29 +52,19 @@ def identity(recipe: Recipe, dataset: Dataset, machine: Mapping[str, Any]) -> st
     return hashlib.sha256(b"\0".join([settings, *files.values(), *sources])).hexdigest()[:10]
 
 
-def trial(
-    recipe: Recipe, dataset: Dataset, out: Path, machine: Mapping[str, Any]
-) -> tuple[float, float, str]:
+def trial(recipe: Recipe, out: Path, **options: Any) -> tuple[float, float, str]:
     """Validation accuracy and seconds, NaN if the run diverges, and the same in words."""
-    earlier, _ = RunFolder(out).read_result()
+    result, _ = RunFolder(out).read_result()
+    earlier = "  (trained earlier)" if result else ""
     try:
-        result = (
-            earlier
-            or cnn_raw.fit(
-                recipe, out, resume=True, quiet=True, dataset=dataset, test=False, **machine
-            ).result
-        )
+        result = result or cnn_raw.fit(recipe, out, resume=True, quiet=True, test=False, **options).result
     except Diverged as error:
         return np.nan, np.nan, str(error).partition(". ")[0]
     except KeyboardInterrupt as stop:
         stop.args = ("Stopped. The same command picks up from here.",)
         raise
     accuracy, seconds = result["val_accuracy"], result["total_seconds"]
-    return (
-        accuracy,
-        seconds,
-        f"{accuracy:7.2%}  {seconds:6.1f} s" + ("  (trained earlier)" if earlier else ""),
-    )
+    return accuracy, seconds, f"{accuracy:7.2%}  {seconds:6.1f} s{earlier}"
 
 
 def compare_recipes(
@@ -94,15 +85,16 @@ def compare_recipes(
                 notify(printable(f"{name} takes the baseline's {field}, {common[field]}"))
     recipes = {name: recipe.replace(**common) for name, recipe in recipes.items()}
     read = cache(lambda size: load_dataset(common["data"], image_size=size, skip_bad=common["skip_bad"]))
-    folders = {}
+    folders, traces = {}, Traces()  # a recipe is compiled once, for all its seeds
     for name, recipe in recipes.items():
         slug = re.sub(r"[^\w.=+-]+", "_", name)[-60:].strip("._")
         folders[name] = Path(out, f"{slug}-{identity(recipe, read(recipe.image_size), machine)}")
     accuracy, seconds = ({name: np.empty(seeds) for name in recipes} for _ in range(2))
     for k, seed in enumerate(range(common["seed"], common["seed"] + seeds)):
         for name, recipe in recipes.items():  # in turn, so that a busy spell slows them all alike
-            run = recipe.replace(seed=seed), read(recipe.image_size), folders[name] / f"seed_{seed}"
-            accuracy[name][k], seconds[name][k], words = trial(*run, machine)
+            run = recipe.replace(seed=seed), folders[name] / f"seed_{seed}"
+            options = {"dataset": read(recipe.image_size), "traces": traces, **machine}
+            accuracy[name][k], seconds[name][k], words = trial(*run, **options)
             if not quiet:
                 print(printable(f"seed {seed}  {name:{max(map(len, recipes))}}  {words}"), flush=True)
     val = load_splits(recipe, read(recipe.image_size)).val

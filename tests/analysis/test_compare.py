@@ -8,6 +8,7 @@ import pytest
 import cnn_raw
 from cnn_raw import compare, nn, preset
 from cnn_raw.analysis import trials
+from cnn_raw.recipes import resolve
 
 IDEA = """
 from cnn_raw import nn, preset
@@ -69,6 +70,16 @@ def test_runs_are_paired_kept_and_trained_afresh_after_an_edit(trained, tmp_path
     (tmp_path / "idea.py").write_text(IDEA.format(pool=4))
     assert compare.main(PAIR) == 0
     assert len(trained) == 4
+
+
+def test_a_later_seed_equals_the_same_run_alone(trained):
+    first = resolve("idea.py:A").replace(data="digits", limit=200, epochs=1, batch_size=25, shift=0.1)
+    recipes = {"a": first, "b": first.replace(learning_rate=0.01)}
+    comparison = trials.compare_recipes(recipes, 2, kernels="plain", quiet=True)
+    alone = cnn_raw.fit(trained[-1], "alone", kernels="plain", quiet=True).result
+    kept = json.loads((comparison.folders["b"] / "seed_1" / "result.json").read_text())
+    assert kept["weights_sha256"] == alone["weights_sha256"]
+    assert comparison.accuracy["b"][1] == alone["val_accuracy"]
 
 
 def test_a_value_that_diverges_is_reported_and_the_others_go_on(trained, capsys):
