@@ -1,12 +1,14 @@
 """Settings of the whole process, which must be made before TensorFlow starts."""
 
 import ctypes
+import functools
 import gc
 import importlib
 import os
 import platform
 import sys
-import tempfile
+
+from cnn_raw.notices import held_back
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 # Left alone, XLA uses half of an AVX-512 register, and its maximum drops a NaN.
@@ -16,6 +18,14 @@ XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=fal
 def cores() -> int:
     """How many cores this process may use."""
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@functools.cache
+def set_defaults() -> None:
+    """Settings that TensorFlow reads as it starts. The user's own win."""
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}".strip()  # the last one counts
 
 
 def keep_freed_memory() -> None:
@@ -28,24 +38,17 @@ def keep_freed_memory() -> None:
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow with oneDNN on, and holds back its start-up notices. The user's settings win."""
+    """Imports TensorFlow with oneDNN on, and holds back its start-up notices."""
+    set_defaults()
     if "tensorflow" in sys.modules:
         return
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}".strip()  # the last one counts
-    verbose = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2") == "0"
-    # No log level hides the oneDNN notice, or the false CUDA error of a machine with no GPU.
-    stderr = os.dup(2)
-    with tempfile.TemporaryFile() as notices:
-        os.dup2(stderr if verbose else notices.fileno(), 2)
-        gc.disable()  # the import makes a million objects that live on, and collecting would scan them often
-        try:
+    gc.disable()  # the import makes a million objects that live on, and each collection would scan them
+    try:
+        with held_back():  # no log level hides the oneDNN notice, or the CUDA error of a machine with no GPU
             importlib.import_module("tensorflow").config.list_physical_devices()
-        finally:
-            gc.freeze()
-            gc.enable()
-            os.dup2(stderr, 2)
-            os.close(stderr)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def tune(fast: bool) -> bool:

@@ -3,17 +3,16 @@
 import functools
 import math
 
+import numpy as np
 import tensorflow as tf
 
 from cnn_raw.kernels import direct
 from cnn_raw.kernels.operands import Operands
-from cnn_raw.kernels.plan import HWNC, Node, chunk_sizes, fused
+from cnn_raw.kernels.plan import CHUNK, HWNC, Node, chunk_sizes, fused, materialized
 from cnn_raw.kernels.winograd import MOST_POINTS, Axis, Winograd
 
-CHUNK = 2**19  # elements that a chunk's largest tensors hold together
 FEW = 4  # input channels, up to which patches beat transforms
-WIDE = 2
-PATCH = 2**19
+WIDE = 3  # a chunk is at least this many times the transformed filter, which every chunk reads
 
 
 def convolution(op: tf.Operation, operands: Operands) -> Node | None:
@@ -35,18 +34,20 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
         axes.append(Axis(inputs, outputs, taps, before, math.ceil(outputs / max(MOST_POINTS - taps + 1, 1))))
     if w.shape[2] <= FEW and op.type != "Conv2DBackpropInput":
         return by_patches(op, operands, axes, strides, x, w, y)
-    if strides == [1, 1] and saves_work(Winograd(*axes), *w.shape[2:]):
+    if strides == [1, 1] and saves_work(Winograd(*axes), x.shape[0], *w.shape[2:]):
         return by_winograd(op, operands, Winograd(*axes), x, w, y)
     return direct.direct(op, operands)
 
 
-def saves_work(method: Winograd, channels: int, filters: int) -> bool:
-    """Compares multiplications, with those of the transforms, against the direct sum's."""
+def saves_work(method: Winograd, batch: int, channels: int, filters: int) -> bool:
+    """Counts an image's multiplications in the three passes. oneDNN's direct sum runs below the peak rate."""
     rows, columns = method
+    taps, weights = rows.taps * columns.taps, channels * filters
     transform = rows.outputs * columns.length * (columns.outputs + rows.length)
-    work = 3 * rows.length * columns.length * channels * filters + 2 * transform * (channels + filters)
-    direct = 3 * rows.outputs * columns.outputs * rows.taps * columns.taps * channels * filters
-    return max(rows.taps, columns.taps) <= 5 and work < 1.5 * direct and rows.taps * columns.taps > 1
+    work = 3 * rows.length * columns.length * weights + 2 * transform * (channels + filters)
+    work += 8 * rows.points * columns.points * taps * weights / batch  # the filter's, bound by memory
+    direct = 3 * rows.outputs * columns.outputs * taps * weights
+    return taps > 1 and max(rows.taps, columns.taps) <= 5 and work < 1.2 * direct
 
 
 def by_winograd(
@@ -54,7 +55,6 @@ def by_winograd(
 ) -> Node:
     """Each of x, w and dy is transformed once, for the output and both gradients."""
     (rows, columns), (channels, filters) = method, w.shape[2:]
-    # A chunk should stay in the cache, yet outweigh the transformed filter that each chunk reads.
     image = rows.length * columns.length * (channels + filters)
     kernel = rows.length * columns.points * channels * filters
     sizes = chunk_sizes(operands.batch, max(CHUNK, WIDE * kernel) / image)
@@ -83,20 +83,23 @@ def by_patches(
     w: tf.Tensor,
     y: tf.Tensor,
 ) -> Node:
-    """One matrix product with the windows of x, for a first layer."""
+    """One matrix product with the windows of x, [taps * C, H', W', N], for a first layer."""
     (rows, columns), (down, across), shape = axes, strides, tuple(op.outputs[0].shape)
     filters = w.shape[3]
-    sizes = chunk_sizes(operands.batch, PATCH / math.prod(y.shape[1:]))
+    sizes = chunk_sizes(
+        operands.batch, CHUNK / (math.prod(y.shape[1:3]) * (math.prod(w.shape[:3]) + filters))
+    )
 
     def windows(x: tf.Tensor) -> tf.Tensor:
         edges = [(axis.before, axis.taps) for axis in axes]
-        x = tf.pad(tf.transpose(x, [3, 0, 1, 2]), [(0, 0), *edges, (0, 0)])  # [C, H, W, N]
-        moved = [
-            x[:, u : u + down * rows.outputs : down, v : v + across * columns.outputs : across]
-            for u in range(rows.taps)
-            for v in range(columns.taps)
+        x = materialized(tf.pad(tf.transpose(x, [3, 0, 1, 2]), [(0, 0), *edges, (0, 0)]))
+        c, i, j = np.ix_(
+            range(x.shape[0]), down * np.arange(rows.outputs), across * np.arange(columns.outputs)
+        )
+        places = [
+            (c * x.shape[1] + i + u) * x.shape[2] + j + v for u, v in np.ndindex(rows.taps, columns.taps)
         ]
-        return tf.concat(moved, 0)  # [taps * C, H', W', N]
+        return tf.gather(tf.reshape(x, [-1, x.shape[3]]), np.concatenate(places).astype(np.int32))
 
     def output(p: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
         y = tf.matmul(tf.reshape(p, [p.shape[0], -1]), tf.reshape(w, [-1, filters]), transpose_a=True)

@@ -5,9 +5,7 @@ import math
 import tensorflow as tf
 
 from cnn_raw.kernels.operands import Operands
-from cnn_raw.kernels.plan import NHWC, Node, chunk_sizes, replay
-
-CHUNK = 2**19  # elements
+from cnn_raw.kernels.plan import CHUNK, NHWC, Node, chunk_sizes, replay
 
 # What each input is: images, a filter or its shape (whole), or the shape of the resulting images.
 ROLES = {
@@ -38,7 +36,7 @@ def direct(op: tf.Operation, operands: Operands) -> Node | None:
     inputs = tuple(operands.images(x, NHWC) if role == "images" else operands.whole(x) for x, role in pairs)
     summed = op.type.endswith("Filter")
     shapes = [x.shape for x, role in pairs if role == "images"] + ([] if summed else [shape])
-    sizes = chunk_sizes(operands.batch, CHUNK / max(math.prod(s[1:]) for s in shapes))
+    sizes = chunk_sizes(operands.batch, CHUNK / sum(math.prod(s[1:]) for s in shapes))
 
     def function(*xs: tf.Tensor) -> tf.Tensor:
         if roles[0] == "shape":

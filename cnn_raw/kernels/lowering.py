@@ -14,8 +14,12 @@ from cnn_raw.kernels.plan import Node, replay
 RULES = convolution.RULES | dense.RULES | elementwise.RULES | pooling.RULES | reductions.RULES
 
 
+def has_effect(op: tf.Operation) -> bool:
+    return op.op_def.is_stateful and op.type != "ReadVariableOp"
+
+
 class Lowering(Operands):
-    """The plan of `graph` with `arguments` for its inputs. `effects` holds what it does besides its results."""
+    """The plan of `graph` with `arguments` for inputs. `effects` holds what it does besides its results."""
 
     def __init__(self, graph: tf.Graph, arguments: Sequence[tf.Tensor], batch: int) -> None:
         super().__init__(batch)
@@ -27,12 +31,7 @@ class Lowering(Operands):
             if op.type not in ("Placeholder", "NoOp"):
                 for tensor, node in zip(op.outputs, self.by_rule(op) or self.as_it_stands(op), strict=True):
                     self.nodes[tensor.name] = node
-        self.effects = [self.replayed[op] for op in graph.get_operations() if self.has_effect(op, graph)]
-
-    def has_effect(self, op: tf.Operation, graph: tf.Graph) -> bool:
-        return op in self.replayed and (
-            op.op_def.is_stateful and op.type != "ReadVariableOp" or not op.outputs
-        )
+        self.effects = [node for op, node in self.replayed.items() if has_effect(op)]
 
     def by_rule(self, op: tf.Operation) -> list[Node] | None:
         if any(static_shape(tensor) is None for tensor in (*op.inputs, *op.outputs)):

@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from cnn_raw.startup import cores
 
 Sizes: TypeAlias = tuple[int, ...]  # how many images each chunk holds
+CHUNK = 2**20  # elements of a convolution's input and output together, which should stay in the cache
 BATCH = "batch"  # the group of everything that is fused chunk by chunk
 NHWC, HWNC = 0, 2  # a layout, named by where it keeps the batch
 
@@ -33,6 +35,11 @@ class Node:
 def fused(function: Callable, *inputs: Node, **settings: Any) -> Node:
     """A step on each chunk that XLA compiles together with its neighbours."""
     return Node(function, inputs, group=BATCH, **{"axis": HWNC, **settings})
+
+
+def materialized(x: tf.Tensor) -> tf.Tensor:
+    """Makes XLA compute x into memory, and not again inside each loop that reads it."""
+    return xla.optimization_barrier(x)[0]
 
 
 def replay(op: tf.Operation, *inputs: tf.Tensor) -> tf.Operation:

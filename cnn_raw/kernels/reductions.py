@@ -5,10 +5,9 @@ import math
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from cnn_raw.kernels.operands import Operands, static_shape
-from cnn_raw.kernels.plan import HWNC, NHWC, Node, fused
+from cnn_raw.kernels.plan import HWNC, NHWC, Node, fused, materialized
 
 
 def reduction(op: tf.Operation, operands: Operands) -> Node | None:
@@ -69,9 +68,8 @@ def squared_distances(x: Node, centre: Node, operands: Operands) -> Node:
 
 
 def sum_chunk(x: tf.Tensor) -> tf.Tensor:
-    """Adds long rows first, which vectorizes. Without the barrier, XLA fuses x into a slower loop."""
-    (x,) = xla.optimization_barrier(x)
-    rows = tf.reduce_sum(tf.reshape(x, [x.shape[0] * x.shape[1], -1]), 0)
+    """Adds long rows first, which vectorizes. Fused into the sum, x would take twice as long."""
+    rows = tf.reduce_sum(tf.reshape(materialized(x), [x.shape[0] * x.shape[1], -1]), 0)
     return tf.reduce_sum(tf.reshape(rows, x.shape[2:]), 0)
 
 
@@ -80,7 +78,7 @@ def within_images(op: tf.Operation, axes: list[int], operands: Operands) -> Node
     shape = tuple(op.outputs[0].shape)
     x = operands.images(op.inputs[0])
     if op.type in ("Max", "Min"):  # the gradient looks for x == max, and x computed twice may round apart
-        x = fused(lambda x: xla.optimization_barrier(x)[0], x, shape=x.shape, keep=True)
+        x = fused(materialized, x, shape=x.shape, keep=True)
         operands.nodes[op.inputs[0].name] = x
     reduce = getattr(tf, f"reduce_{op.type.lower()}")
     turned = [axis - 1 if axis < 3 else axis for axis in axes]

@@ -5,14 +5,12 @@ G and A evaluate polynomials at that many points, and B interpolates. With the s
 padding, tiling and transforming a whole axis is one product with a constant matrix.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-KRON = 6400
 MOST_POINTS = 10  # more would round worse than 3e-4
 
 
@@ -31,7 +29,7 @@ def apply(matrix: np.ndarray, x: tf.Tensor, times: int = 1) -> tf.Tensor:
 
 def at_once(down: np.ndarray, across: np.ndarray) -> bool:
     """Small images take both axes in one product: more arithmetic, but one pass over memory."""
-    return down.size * across.size <= KRON
+    return down.size * across.size <= 100 * 64  # up to 8x8 pixels
 
 
 class Axis(NamedTuple):
@@ -93,7 +91,7 @@ class Winograd(NamedTuple):
         return tf.reshape(apply(across, apply(down, x), len(down)), shape)
 
     def of_taps(self) -> np.ndarray:
-        return functools.reduce(np.kron, (evaluation(axis.points, axis.taps) for axis in self))
+        return np.kron(*(evaluation(axis.points, axis.taps) for axis in self))
 
     def filter(self, w: tf.Tensor) -> tf.Tensor:
         u = apply(self.of_taps(), w)
