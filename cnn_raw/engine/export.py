@@ -22,13 +22,18 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
     if os.path.lexists(output):
         raise UserError(f"{output} exists. Remove it, or give another --output")
 
+    def logits(images: tf.Tensor) -> tf.Tensor:
+        return run.model(run.normalizer(images), training=False, seed=None)
+
     @tf.function(input_signature=[tf.TensorSpec([None, *run.input_shape], tf.uint8)], autograph=False)
     def predict(images: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"probabilities": tf.nn.softmax(run.model(run.normalizer(images), training=False, seed=None))}
+        return {"probabilities": tf.nn.softmax(logits(images))}
 
     predict.get_concrete_function()  # an error in a user's layer shows their line, not a converter's
     images = np.random.default_rng(0).integers(256, size=(3, *run.input_shape), dtype=np.uint8)
-    expected = predict(images)["probabilities"].numpy()
+    scores = logits(images)
+    expected = tf.nn.softmax(scores).numpy()
+    allowed = TOLERANCE * max(1, np.abs(scores).max() / 10)  # noise can give huge logits, and so rounding
     with tempfile.TemporaryDirectory() as scratch:  # TensorFlow cannot load from a path with [ or * in it
         draft = Path(scratch, "model")
         try:
@@ -42,7 +47,7 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
                 f"this network cannot be exported as {kind}: {cause(error)}. "
                 "Write that operation another way, or choose another --format"
             ) from error
-        if not difference <= TOLERANCE:
+        if not difference <= allowed:
             raise UserError(
                 f"as {kind}, the probabilities differ from the run's by {difference:.1e}, so nothing was "
                 "written. Run `check` on the recipe, or choose another --format"
