@@ -8,12 +8,18 @@ import tensorflow as tf
 from cnn_raw.kernels.operands import Operands, literal
 from cnn_raw.kernels.plan import Node, fused, replay
 
-BROADCASTING = """Abs Add AddV2 BitwiseAnd BitwiseOr BitwiseXor Cast Ceil Cos Div DivNoNan Elu Equal Erf Exp
-    Expm1 Floor Greater GreaterEqual IsFinite LeakyRelu LeftShift Less LessEqual Log Log1p LogicalAnd
-    LogicalNot LogicalOr Maximum Minimum Mul Neg NotEqual Pow RealDiv Reciprocal Relu Relu6 RightShift Round
-    Rsqrt SelectV2 Selu Sigmoid Sign Sin Softplus Sqrt Square SquaredDifference Sub Tanh""".split()
-SAME_SHAPE = """AddN EluGrad LeakyReluGrad Relu6Grad ReluGrad RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad
-    SqrtGrad TanhGrad""".split()
+BROADCASTING = (
+    "Abs", "Add", "AddV2", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Cos", "Div", "DivNoNan",
+    "Elu", "Equal", "Erf", "Exp", "Expm1", "Floor", "Greater", "GreaterEqual", "IsFinite", "LeakyRelu",
+    "LeftShift", "Less", "LessEqual", "Log", "Log1p", "LogicalAnd", "LogicalNot", "LogicalOr", "Maximum",
+    "Minimum", "Mul", "Neg", "NotEqual", "Pow", "RealDiv", "Reciprocal", "Relu", "Relu6", "RightShift",
+    "Round", "Rsqrt", "SelectV2", "Selu", "Sigmoid", "Sign", "Sin", "Softplus", "Sqrt", "Square",
+    "SquaredDifference", "Sub", "Tanh",
+)  # fmt: skip
+SAME_SHAPE = (
+    "AddN", "EluGrad", "LeakyReluGrad", "Relu6Grad", "ReluGrad", "RsqrtGrad", "SeluGrad", "SigmoidGrad",
+    "SoftplusGrad", "SqrtGrad", "TanhGrad",
+)  # fmt: skip
 LARGE = 2**15  # below this many elements, a call of XLA costs more than fusing saves
 
 
