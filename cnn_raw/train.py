@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cnn_raw import cli
 from cnn_raw.errors import UserError
@@ -17,6 +17,7 @@ from cnn_raw.records.folder import RunFolder
 if TYPE_CHECKING:
     from cnn_raw.data import Dataset
     from cnn_raw.engine.run import Run
+    from cnn_raw.engine.session import Session
     from cnn_raw.engine.traces import Traces
 
 
@@ -54,19 +55,17 @@ def fit(
     ) as session:
         session.train()
         with ThreadPoolExecutor(1) as thread:  # the figure is drawn while the test split is scored
-            figure = thread.submit(
-                draw, session.journal.progress.history, session.folder.path, session.machine.is_chief
-            )
+            figure = thread.submit(draw, session)
             run = session.finish(test)
         figure.result()
     return run
 
 
-def draw(history: list[dict[str, Any]], folder: Path, is_chief: bool) -> None:
-    if is_chief:
+def draw(session: "Session") -> None:
+    if session.machine.is_chief:
         from cnn_raw.analysis.curves import draw_curves
 
-        draw_curves(history, folder / "curves.png")
+        draw_curves(session.journal.progress.history, session.folder.path / "curves.png")
 
 
 def find_recipe(reference: str | None, resumed: Path | str | None, trust_code: bool) -> Recipe:

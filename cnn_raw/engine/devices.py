@@ -90,9 +90,8 @@ def choose_machine(
         warnings.warn(TOO_LATE, stacklevel=1)
         fast = False
     if cluster:
-        strategy = distribution.join_cluster(kind, first, replicas)
-    else:
-        strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
+        return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
+    strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
     return Machine(f"/{kind}:{first}", fast, eager, strategy)
 
 

@@ -62,9 +62,10 @@ class Feed:
         return x, targets, seeds[MODEL]
 
     def batch(self, step: int, rows: np.ndarray) -> Batch:
-        pixels = (
-            tf.constant(self.split.take(rows)) if self.on_device is None else tf.gather(self.on_device, rows)
-        )
+        if self.on_device is None:
+            pixels = tf.constant(self.split.take(rows))
+        else:
+            pixels = tf.gather(self.on_device, rows)
         prepare = self.preparers[self.sizes[step * len(self.sizes) // self.steps]]
         examples = tf.constant(np.array([rows, self.split.labels[rows]], np.int64))
         x, targets, seed = prepare(pixels, examples, tf.constant(np.array(step, np.int64)))

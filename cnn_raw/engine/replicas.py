@@ -47,7 +47,7 @@ def mirror(kind: str, first: int, count: int) -> tf.distribute.Strategy:
 
 
 def join_cluster(kind: str, first: int, count: int) -> tf.distribute.Strategy:
-    """Opens this worker's port, and waits for the others."""
+    """Opens this worker's port, and waits for the others. Its GPUs are then numbered from 0."""
     if kind == "CPU" and count > 1:
         raise UserError("under TF_CONFIG a CPU worker is one replica. Drop --replicas, or add workers")
     tf.get_logger().setLevel(logging.ERROR)

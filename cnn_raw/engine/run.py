@@ -19,7 +19,7 @@ from cnn_raw.engine.info import saved_normalizer
 from cnn_raw.engine.network import build_model, named_variables
 from cnn_raw.engine.prepare import load_splits
 from cnn_raw.engine.probe import trace_gradients, trace_layers
-from cnn_raw.engine.resume import require_same_data
+from cnn_raw.engine.resume import original_splits
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
@@ -69,9 +69,7 @@ class Run:
                 return other
             return own if own.fingerprint() == self.info["fingerprint"] else other
         if self.own_data is None:
-            dataset = load_splits(self.recipe)
-            require_same_data(dataset, self.info)
-            self.own_data = dataset
+            self.own_data = original_splits(self.recipe, self.info)
         return self.own_data
 
     def logits(self, images: Images, *, tta: bool = False) -> np.ndarray:

@@ -14,7 +14,7 @@ from cnn_raw.engine.info import describe_run, saved_normalizer
 from cnn_raw.engine.journal import Journal
 from cnn_raw.engine.prepare import anchored, load_splits
 from cnn_raw.engine.replicas import require_agreement, watching_workers
-from cnn_raw.engine.resume import continued_recipe, require_same_data
+from cnn_raw.engine.resume import continued_recipe, original_splits
 from cnn_raw.engine.run import Run
 from cnn_raw.engine.tailor import tailor
 from cnn_raw.engine.traces import Traces
@@ -24,7 +24,7 @@ from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 from cnn_raw.records.folder import RunFolder, new_folder
 
-DEFAULTS = {"device": "auto", "kernels": "auto", "replicas": 1, "eager": False}
+DEFAULTS: dict[str, Any] = {"device": "auto", "kernels": "auto", "replicas": 1, "eager": False}
 
 
 class Session:
@@ -61,8 +61,7 @@ class Session:
     def resume(self, recipe: Recipe, dataset: data.Dataset | None) -> None:
         saved = self.folder.read_info()
         recipe = continued_recipe(recipe, saved)
-        dataset = load_splits(recipe, dataset)
-        require_same_data(dataset, saved)
+        dataset = original_splits(recipe, saved, dataset)
         self.assemble(recipe, dataset, saved_normalizer(self.folder, saved))
         if not self.journal.restore():
             if recipe.init_from:
@@ -76,9 +75,8 @@ class Session:
         self.result, faults = self.folder.read_result()
         for fault in faults:
             notify(f"{fault}; writing it again")
-        if not loop.is_finished(recipe, progress) or (
-            self.result and self.result["epochs"] != len(progress.history)
-        ):
+        outgrown = self.result and self.result["epochs"] != len(progress.history)
+        if outgrown or not loop.is_finished(recipe, progress):
             self.result = None
         if not self.result and saved["machine"] != str(self.machine):
             notify(f"the run began on {saved['machine']}, so rounding may differ from an unbroken run's")
@@ -86,11 +84,8 @@ class Session:
         self.info = {**saved, "recipe": saved["recipe"] | changes | {"data": anchored(recipe.data)}}
         if self.machine.is_chief:
             self.folder.write_info(self.info)
-        self.console.say(
-            "\nthe run has finished; --epochs extends it"
-            if self.result
-            else f"resume  at step {progress.step}"
-        )
+        done = ": the run has finished, and --epochs extends it" if self.result else ""
+        self.console.say(f"resume  at step {progress.step}{done}")
 
     def train(self) -> None:
         facts = [self.info["fingerprint"], self.info["recipe"] | {"data": None}, self.journal.progress.step]

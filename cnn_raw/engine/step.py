@@ -43,15 +43,12 @@ class Learner:
     def loss(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         """The mean over the whole batch of class weight times loss, plus the L2 penalty."""
         smoothing, l2 = self.recipe.label_smoothing, self.recipe.l2
-        losses = make_loss(self.recipe)(
-            logits, nn.smooth_labels(targets, smoothing) if smoothing else targets
-        )
+        smoothed = nn.smooth_labels(targets, smoothing) if smoothing else targets
+        losses = make_loss(self.recipe)(logits, smoothed)  # [N]
         if losses.shape.rank != 1:
-            raise UserError(
-                f"the recipe's loss must give one number for each image, not shape {losses.shape}"
-            )
+            raise UserError(f"the loss must give one number for each image, not shape {losses.shape}")
         if self.class_weights is not None:
-            losses *= tf.reduce_sum(targets * self.class_weights, -1)  # [N]
+            losses *= tf.reduce_sum(targets * self.class_weights, -1)
         loss = nn.batch_mean(losses[:, None])[0]
         if l2:
             loss += l2 * nn.l2_penalty([w for w in self.weights if w.shape.rank > 1][:-1])
@@ -66,9 +63,8 @@ class Learner:
     def update(self, gradients: list[tf.Tensor | None], rate: tf.Tensor) -> None:
         def move() -> None:
             limit = self.recipe.clip_norm
-            self.optimizer.apply(
-                optim.clip_by_norm(gradients, limit) if limit else gradients, self.weights, rate
-            )
+            clipped = optim.clip_by_norm(gradients, limit) if limit else gradients
+            self.optimizer.apply(clipped, self.weights, rate)
             if self.average:
                 self.average.update(self.weights)
 

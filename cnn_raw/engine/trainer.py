@@ -1,5 +1,7 @@
 """Puts together what a run trains with, and compiles its step."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
@@ -31,7 +33,7 @@ class Trainer:
         self.feed = Feed(recipe, dataset, normalize, machine)
         classes = len(dataset.class_names)
         with tf.device(machine.device):
-            sample = normalize(dataset.train.spread(max(SAMPLE_VALUES // np.prod(dataset.shape), 2)).images)
+            sample = normalize(dataset.train.spread(max(SAMPLE_VALUES // math.prod(dataset.shape), 2)).images)
             kept = build_model(recipe, sample, classes)
             require_sizes(kept, sample[:1], self.feed.sizes)
             self.sums = tf.Variable(
@@ -59,9 +61,8 @@ class Trainer:
 
     def learn(self, x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: nn.Seed) -> tf.Tensor:
         strategy = self.machine.strategy
-        means = (on_replicas(strategy, self.measured_step) if strategy else self.measured_step)(
-            x, targets, rate, seed
-        )
+        step = on_replicas(strategy, self.measured_step) if strategy else self.measured_step
+        means = step(x, targets, rate, seed)
         self.sums.assign_add(x.shape[0] * tf.cast(means, tf.float64))
         return means
 

@@ -131,6 +131,16 @@ def test_an_error_in_a_users_layer_shows_their_line(capsys, flags):
     assert train("--recipe idea.py --out run") == 0  # the failed start left nothing in the way
 
 
+def test_data_that_has_moved_is_found_again(capsys):
+    assert train("--recipe idea.py --out run") == 0
+    Path("data.npz").rename("moved.npz")
+    assert train("--resume --out run --trust_code") == 2
+    assert "new place as --data" in capsys.readouterr().err
+    assert train("--resume --out run --trust_code --data moved.npz --epochs 2") == 0
+    run = load_run("run", trust_code=True)
+    assert run.dataset().fingerprint() == run.dataset("moved.npz").fingerprint() == run.info["fingerprint"]
+
+
 def test_a_recipe_under_a_dotted_name_is_saved():
     Path("idea.py").write_text(IDEA + "class Ideas: first = RECIPE\ndel RECIPE")
     assert train("--recipe idea.py:Ideas.first --out run") == 0
