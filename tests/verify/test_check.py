@@ -12,6 +12,7 @@ from cnn_raw.analysis.checks.inference import check_inference
 from cnn_raw.analysis.checks.overfitting import check_overfitting
 from cnn_raw.analysis.checks.specimen import Subject
 from cnn_raw.analysis.checks.variables import check_variables
+from cnn_raw.engine.step import train_step
 from cnn_raw.recipes import PRESETS
 
 
@@ -87,6 +88,11 @@ def detached(logits, targets):
     return nn.cross_entropy(tf.stop_gradient(logits), targets)
 
 
+def step_with_python_state(learner, x, targets, rate, seed):
+    learner.calls = getattr(learner, "calls", 0) + 1
+    return train_step(learner, x, targets, rate * learner.calls, seed)
+
+
 def steeper(factor):
     return formula(lambda x: slope_times(factor, x))
 
@@ -118,6 +124,7 @@ FAULTS = {  # for each check: what it must say, and the arguments of `around` th
         "2 Mine: its output changes": {"make": formula(lambda x: x * np.random.uniform(1, 2, x.shape[1:]))},
         "the augmentation changes": {"augment": lambda x, targets, seed: (tf.nn.dropout(x, 0.5), targets)},
         "the optimizer's update changes": {"optimizer": PythonCounter},
+        "the step's update changes": {"step": step_with_python_state},
     },
     check_overfitting: {
         "the optimizer's sign": {"optimizer": Uphill},
@@ -148,7 +155,7 @@ def test_sound_math_raises_no_alarm(row):
 
 
 def test_a_fast_kernel_that_is_off_is_named(monkeypatch):
-    assert check_kernels(around()) == []
+    assert check_kernels(around(step=train_step)) == []
 
     def spoil(function):
         def spoiled(*arguments):
@@ -165,9 +172,9 @@ def test_a_fast_kernel_that_is_off_is_named(monkeypatch):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_passes(name):
-    """All but `raw` leave out the slow comparison with the fast kernels, which have tests of their own."""
-    outcomes = check_recipe(preset(name).replace(data="digits"), kernels="auto" if name == "raw" else "plain")
-    assert [faults for _, faults in outcomes] == [[], [], [], [], [] if name == "raw" else None, []]
+    """Leaves out the slow comparison with the fast kernels, which have tests of their own."""
+    outcomes = check_recipe(preset(name).replace(data="digits"), kernels="plain")
+    assert [faults for _, faults in outcomes] == [[], [], [], [], None, []]
 
 
 def test_the_sample_has_every_class():

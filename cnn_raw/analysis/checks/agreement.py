@@ -1,12 +1,13 @@
 """Eager against compiled, and plain against fast kernels: each layer alone, on the very same input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from cnn_raw import kernels, nn
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, relative_error, unchanged
 from cnn_raw.engine.network import make_loss, make_optimizer
+from cnn_raw.engine.step import Learner
 
 Wrap = Callable[[Callable], Callable]
 # In a block, rounding can tip a ReLU or a pool the other way, and so send a gradient elsewhere.
@@ -36,11 +37,13 @@ def fast(function: Callable) -> Callable:
 
 def check_compiled(subject: Subject) -> list[str]:
     faults = layer_faults(subject, eager, compiled, 1e-5) + update_faults(subject, eager, compiled, 1e-4)
+    faults = faults or step_faults(subject, eager, compiled)
     return [f"{fault} when compiled. {FROZEN}" for fault in faults]
 
 
 def check_kernels(subject: Subject) -> list[str]:
     faults = layer_faults(subject, compiled, fast, 3e-4) + update_faults(subject, compiled, fast, 3e-4)
+    faults = faults or step_faults(subject, compiled, fast)
     return [f"{fault} under the fast kernels. Train with --kernels plain" for fault in faults]
 
 
@@ -62,7 +65,7 @@ def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: floa
                 dx, *dw = tape.gradient(y, [x, *weights], upstream, unconnected_gradients="zero")
                 found[-1]["input's gradient"] = tf.convert_to_tensor(dx)
                 if dw:
-                    found[-1]["weights' gradient"] = tf.concat([tf.reshape(g, [-1]) for g in dw], 0)
+                    found[-1]["weights' gradient"] = joined(dw)
         return found
 
     arguments = [call.input for call in calls], [specimen.noise(call.output) for call in calls]
@@ -76,8 +79,7 @@ def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: floa
             if part == "output" or single:
                 error, limit = relative_error(ours[part], theirs[part]), tolerance * depth
             else:
-                error = tf.norm(ours[part] - theirs[part]) / (tf.norm(theirs[part]) + 1e-30)
-                limit = BLOCK_GRADIENTS
+                error, limit = distance(ours[part], theirs[part]), BLOCK_GRADIENTS
             if not error <= limit:
                 faults.append((call, f"its {part} changes by {error:.1e}"))
                 break
@@ -105,9 +107,34 @@ def update_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: flo
         for _ in range(3):  # a rate of 1 keeps the moves well above the weights' rounding
             noise = tf.nest.map_structure(specimen.noise, [specimen.targets, start])
             found = step(specimen.x, *noise, tf.constant(1.0))
-        moves = [tf.reshape(w - value, [-1]) for w, value in zip(weights, start, strict=True)]
-        return found | {"the optimizer's update": tf.concat(moves, 0)}
+        return found | {"the optimizer's update": joined(weights) - joined(start)}
 
     expected, found = results(reference), results(other)
     errors = {part: relative_error(found[part], expected[part]) for part in expected}
     return [f"{part} changes by {error:.1e}" for part, error in errors.items() if error > tolerance]
+
+
+def step_faults(subject: Subject, reference: Wrap, other: Wrap) -> list[str]:
+    """Two calls of a recipe's own step. They use SGD, as Adam would blow rounding up into whole steps."""
+    if (step := subject.recipe.step) is None:
+        return []
+
+    def moves(wrap: Wrap) -> tf.Tensor:
+        specimen = Specimen(subject, examples=SEVERAL_CHUNKS)
+        learner = Learner(subject.recipe.replace(optimizer="sgd"), specimen.model)
+        start, take = joined(learner.weights), wrap(lambda *batch: step(learner, *batch))
+        for _ in range(2):
+            take(specimen.x, specimen.targets, tf.constant(1e-4), specimen.seed)
+        return joined(learner.weights) - start
+
+    error = distance(moves(other), moves(reference))
+    return [] if error <= BLOCK_GRADIENTS else [f"the step's update changes by {error:.1e}"]
+
+
+def joined(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+
+def distance(found: tf.Tensor, expected: tf.Tensor) -> float:
+    """Relative, in the Euclidean norm, where a few stray elements count for little."""
+    return float(tf.norm(found - expected) / (tf.norm(expected) + 1e-30))

@@ -65,7 +65,7 @@ def wrong_gradients(
             error, size = np.linalg.norm(taped - measured), np.linalg.norm(measured)
             if error <= TOLERANCE * size + 1e-14 * np.linalg.norm(y) / h:  # the second term is rounding
                 break
-            tries.append(error / max(size, 1e-300))
+            tries.append(error / (size + 1e-300))
         else:
             wrong.append((variable, wording(float(np.median(tries)), gradient)))
     return wrong
