@@ -1,0 +1,53 @@
+"""Lets runs that differ only in their seed share one compiled step."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw.engine.trainer import Trainer
+
+BOOKS = vars(tf.Module()).keys()  # the attributes that every module has
+
+
+class Traces:
+    """Give one to a series of `fit` calls. A run's model is then valid only until the next call.
+
+    Nothing is shared unasked, since a compiled step does not see later edits to the code.
+    """
+
+    def __init__(self) -> None:
+        self.trainers: list[Trainer] = []
+
+    def reuse(self, fresh: Trainer) -> Trainer:
+        """An earlier trainer, set to the starting state of `fresh`; or `fresh` itself."""
+        old = next((old for old in self.trainers if compile_alike(old, fresh)), None)
+        if old is None:
+            self.trainers.append(fresh)
+            return fresh
+        for name, variable in old.state.items():
+            variable.assign(fresh.state[name])
+        old.recipe, old.feed, old.refresh.batches = fresh.recipe, fresh.feed, fresh.refresh.batches
+        return old
+
+
+def compile_alike(a: Trainer, b: Trainer) -> bool:
+    if a.recipe.replace(seed=b.recipe.seed) != b.recipe or a.machine != b.machine or a.recipe.step:
+        return False
+    if a.dataset.fingerprint() != b.dataset.fingerprint():
+        return False
+    first, second = constants(a), constants(b)
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
+
+
+def constants(trainer: Trainer) -> list[Any]:
+    """What layers hold besides variables. A graph keeps these, and `build` may draw them at random."""
+    model = trainer.learner.model
+    held = [
+        value
+        for layer in (model, *model.submodules)
+        for key, value in vars(layer).items()
+        if key not in BOOKS and not key.startswith("_self_")
+    ]
+    parts = [part for part in tf.nest.flatten(held) if not callable(part)]
+    return [part.shape.as_list() if isinstance(part, tf.Variable) else part for part in parts]
