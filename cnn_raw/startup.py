@@ -42,11 +42,16 @@ def import_tensorflow() -> None:
     set_defaults()
     if "tensorflow" in sys.modules:
         return
+    # TensorFlow would import Keras, for a second and 100 MB. A later `import keras` or `tf.keras` still works.
+    hidden = {"keras"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # the import makes a million objects that live on, and each collection would scan them
     try:
         with held_back():  # no log level hides the oneDNN notice, or the CUDA error of a machine with no GPU
             importlib.import_module("tensorflow").config.list_physical_devices()
     finally:
+        for name in hidden:
+            del sys.modules[name]
         gc.freeze()
         gc.enable()
 

@@ -9,7 +9,7 @@ from cnn_raw.recipes.recipe import Recipe
 def model(classes: int, *, stride: int, widths: tuple[int, ...]) -> nn.Layer:
     conv = partial(nn.Conv2D, bias=False, init=nn.identity)
     norm = partial(nn.BatchNorm, 0.6, scale=False)
-    layers: list[nn.Layer] = [nn.PatchWhitening(stride=stride), nn.SiLU()]
+    layers: list[nn.Layer] = [nn.PatchWhitening(stride=stride), nn.ReLU()]
     for width in widths:
         layers += [conv(width), nn.MaxPool(), norm(), nn.SiLU(), conv(width), norm(), nn.SiLU()]
     head = nn.Dense(classes, bias=False, init=nn.truncated_normal(1.0))
@@ -20,8 +20,8 @@ def optimizer() -> optim.Optimizer:
     """The head's rate is large because its logits are scaled down."""
     return optim.Groups(
         optim.Group(lambda w: w.shape.rank == 4, optim.Muon(0.6)),
-        optim.Group(lambda w: w.shape.rank == 2, optim.SGD(0.85, nesterov=True), rate=1000),
-        optim.Group(lambda w: True, optim.SGD(0.85, nesterov=True), rate=80),
+        optim.Group(lambda w: w.shape.rank == 2, optim.SGD(0.85, nesterov=True), rate=700),
+        optim.Group(lambda w: True, optim.SGD(0.85, nesterov=True), rate=60),
     )
 
 
@@ -29,11 +29,11 @@ FAST_SMALL = Recipe(
     partial(model, stride=2, widths=(48, 128)),
     optimizer,
     schedule="linear",
-    learning_rate=0.14,
+    learning_rate=0.2,
     label_smoothing=0.15,
     normalize="standard",
     val_fraction=0.0,
-    batch_size=256,
+    batch_size=250,
     epochs=2,
     min_steps=300,
     flip="auto",
