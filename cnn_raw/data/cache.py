@@ -12,7 +12,7 @@ from pathlib import Path
 from cnn_raw.data.dataset import Dataset
 from cnn_raw.data.files import walk
 from cnn_raw.data.reading import STREAM_ERRORS, Part, Reading
-from cnn_raw.data.store import open_store, read_index, write_store
+from cnn_raw.data.store import is_intact, open_store, read_index, write_store
 
 VERSION = 1  # raise it when a reader starts to give other pixels for the same file
 DAY = 24 * 3600
@@ -60,8 +60,8 @@ def decoded(
     if folder:
         entry = folder / f"{key}.pixels"
         with suppress(*UNUSABLE):
-            dataset, about = open_store(entry)
-            if stamp and about["stamp"] == stamp:
+            if is_intact(entry, stamp):
+                dataset, about = open_store(entry)
                 entry.touch()
                 return dataset, tuple(about["listed"])
         tidy(folder)

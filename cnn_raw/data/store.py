@@ -2,7 +2,9 @@
 
 import io
 import json
+import math
 import os
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
@@ -15,12 +17,14 @@ from cnn_raw.data.pixel_file import PixelFile, hash_images
 from cnn_raw.data.reading import Part, Reading
 from cnn_raw.errors import UserError
 
+CHECK_BYTES = 2**17  # read at a time, so that they stay in the processor's cache
+
 
 def write_store(file: IO[bytes], parts: Iterable[Part], reading: Reading, source: Path, stamp: str) -> None:
     """Classes are numbered as they turn up; `labels.py` puts them in order."""
     numbers: dict[str, int] = {}
     splits, labels, hashes = [], [], []
-    shape, count = None, 0
+    shape, count, crc = None, 0, 0
     for split, images, names in parts:
         shape, count = shape or images.shape[1:], count + len(images)
         if images.shape[1:] != shape:
@@ -38,11 +42,12 @@ def write_store(file: IO[bytes], parts: Iterable[Part], reading: Reading, source
         )
         splits.append(np.full(len(images), SPLITS.index(split), np.uint8))
         hashes.append(hash_images(images))
-        file.write(np.ascontiguousarray(images).data)
+        file.write(content := np.ascontiguousarray(images).data)
+        crc = zlib.crc32(content, crc)
     if not count:
         raise UserError(f"{source} holds no images; give data with at least one")
     about = {"source": str(source.resolve()), "stamp": stamp, "shape": shape, "found": list(numbers)}
-    about |= {"listed": reading.class_names, "notes": reading.notes}
+    about |= {"listed": reading.class_names, "notes": reading.notes, "crc": crc}
     index = io.BytesIO()
     np.savez(index, json.dumps(about).encode(), *map(np.concatenate, (splits, labels, hashes)))
     file.write(index.getvalue() + file.tell().to_bytes(8, "little"))
@@ -57,6 +62,19 @@ def read_index(file: IO[bytes]) -> tuple[dict[str, Any], Any]:
     file.seek(min(start, end))
     arrays = np.load(io.BytesIO(file.read()[:-8]))
     return json.loads(arrays["arr_0"].item()), arrays
+
+
+def is_intact(path: Path, stamp: str) -> bool:
+    """Whether the file was made from the source as `stamp` finds it, and no pixel has changed since."""
+    with path.open("rb") as file:
+        about, arrays = read_index(file)
+        if not stamp or about["stamp"] != stamp:
+            return False
+        size, crc = len(arrays["arr_1"]) * math.prod(about["shape"]), 0
+        file.seek(0)
+        for start in range(0, size, CHECK_BYTES):
+            crc = zlib.crc32(file.read(min(CHECK_BYTES, size - start)), crc)
+    return crc == about["crc"]
 
 
 def open_store(path: Path) -> tuple[Dataset, dict[str, Any]]:

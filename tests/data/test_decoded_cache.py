@@ -69,6 +69,8 @@ def test_a_file_too_young_for_its_date_to_tell_is_read_again(root, decodings, mo
         lambda b: b[:-1],
         lambda b: b[100:],
         lambda b: b[:-900] + bytes(99) + b[-801:],
+        lambda b: bytes([b[0] ^ 1]) + b[1:],
+        lambda b: b[: IMAGES.size - 1] + bytes([b[IMAGES.size - 1] ^ 1]) + b[IMAGES.size :],
     ],
 )
 def test_a_damaged_entry_is_made_again(root, home, damage):
