@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 LITTER = {"__macosx", "thumbs.db", "desktop.ini", "__pycache__", "@eadir", "$recycle.bin", "lost+found"}
@@ -23,11 +24,23 @@ def natural(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name
 
 
+def is_output(entry: os.DirEntry[str]) -> bool:
+    """A folder that cnn_raw wrote. After `--data .` it lies among the classes, with figures in it."""
+    if not entry.is_dir():
+        return False
+    if entry.name == "runs":  # which may also be a class; a run that has just begun is an empty folder
+        return all(
+            e.is_dir() and (e.name in ("describe", "compare") or not entries(e.path))
+            for e in entries(entry.path)
+        )
+    return os.access(Path(entry, "run.json"), os.F_OK) and Path(entry, "checkpoints").is_dir()
+
+
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    """What a folder holds, in natural order, but for hidden files and what other programs leave behind."""
+    """What a folder holds, in natural order, but for hidden files and what programs leave behind."""
     with os.scandir(folder) as found:
         kept = [e for e in found if not e.name.startswith(".") and e.name.lower() not in LITTER]
-    return sorted(kept, key=lambda entry: natural(entry.name))
+    return sorted(filterfalse(is_output, kept), key=lambda entry: natural(entry.name))
 
 
 def walk(folder: Path | str, above: tuple[str, ...] = ()) -> Iterator[str]:

@@ -72,10 +72,12 @@ def read_folder(folder: Path, reading: Reading) -> Iterator[Part]:
         return read_idx(folder, reading)
     inside = [Path(entry) for entry in entries(folder)]
     folders = [path for path in inside if path.is_dir()]
-    if len(folders) == 1 and is_wrapper(folders[0]):
-        return read_folder(folders[0], reading)
     data = [path for path in inside if path.name.lower().endswith((*TABLES[:4], ".npz")) and path.is_file()]
-    if data and not any(path.lower().endswith(SUFFIXES) for f in folders for path in walk(f)):
+    if data and any(path.lower().endswith(SUFFIXES) for f in folders for path in walk(f)):
+        data = []  # beside photos, a table only describes them
+    if len(folders) == 1 and is_wrapper(folders[0]) and "train" not in [split_named(f.name) for f in data]:
+        return read_folder(folders[0], reading)
+    if data:
         return read_file(data[0], reading) if len(data) == 1 else read_tables(folder, data, reading)
     return read_image_folder(folder, reading)
 

@@ -106,6 +106,7 @@ def test_gzip_and_a_kaggle_folder(tmp_path):
     path = saved(tmp_path, gzip.compress(text(TABLE).encode()), "TRAIN.CSV.GZ")
     saved(tmp_path, text(UNLABELLED), "test.csv")
     saved(tmp_path, "ImageId,Label\n1,0\n", "sample_submission.csv")
+    (tmp_path / "notebooks").mkdir()  # a lone folder, but not one around the data
     assert load_dataset(tmp_path).fingerprint() == load_dataset(path).fingerprint()
     saved(tmp_path, text(TABLE[:4]), "test.csv")
     np.testing.assert_array_equal(load_dataset(tmp_path).test.images, IMAGES[:3])

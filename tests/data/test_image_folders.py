@@ -40,6 +40,32 @@ def test_litter_case_depth_and_links_change_nothing(root):
     assert load_dataset(root).fingerprint() == clean.fingerprint()
 
 
+def test_what_the_commands_write_inside_the_data_is_no_class(root):
+    for run in ("runs/20270101-120000", "first_try"):
+        (root / run / "checkpoints").mkdir(parents=True)
+        (root / run / "run.json").touch()
+    for figure in ("runs/20270101-120000/curves.png", "first_try/curves.png", "runs/describe/samples.png"):
+        (root / figure).parent.mkdir(exist_ok=True)
+        shutil.copy(root / "car" / "1.png", root / figure)
+    (root / "runs" / "just_begun").mkdir()
+    np.testing.assert_array_equal(load_dataset(root).train.images, IN_ORDER)
+
+
+@pytest.mark.parametrize("folder", ["runs", "runs/sprint"])
+def test_a_class_may_be_named_runs(root, folder):
+    (root / "runs").mkdir()
+    (root / "car").replace(root / folder)
+    assert names_of(load_dataset(root)).count("runs") == 2
+
+
+def test_classes_named_like_splits_are_read_as_the_message_says(root):
+    (root / "car").rename(root / "valid")
+    with pytest.raises(UserError, match="move them into a train folder"):
+        load_dataset(root)
+    shutil.copytree(root, root.with_name("moved") / "train")
+    assert load_dataset(root.with_name("moved")).class_names == ("bird", "plane", "valid")
+
+
 def test_a_zip_of_the_folder(root, tmp_path):
     archive = shutil.make_archive(str(tmp_path / "photos"), "zip", tmp_path, "photos")
     assert load_dataset(archive).fingerprint() == load_dataset(root).fingerprint()

@@ -56,12 +56,13 @@ def splits_of(root: Path, folders: dict[str, Photos], reading: Reading) -> dict[
     nested = [name for name in named if by_folder(folders[name]).keys() - {""}]
     others = [name for name in folders if name and name not in named]
     held_out = [name for name, split in named.items() if split != "train" and name.isalpha()]
-    if not named or (others and not nested and not held_out):
+    inside_train = root.name.lower() == "train"  # where valid, beside invalid, is a class
+    if not named or (others and not nested and (inside_train or not held_out)):
         return {"train": [([name, *way], path) for name, photos in folders.items() for way, path in photos]}
     if (others and len(named) == 1) or len(set(named.values())) < len(named):
         raise UserError(
             f"{root} has {some([*named, *others])}, which could be splits or classes; "
-            f"point --data at the folder of classes, or keep only train, val and test in it"
+            f"keep only train, val and test in it or, if all are classes, move them into a train folder"
         )
     if others or "" in folders:
         reading.note(
