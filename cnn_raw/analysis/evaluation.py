@@ -1,5 +1,6 @@
 """Scores a run on held-out images."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from cnn_raw.analysis.intervals import Estimate, proportion
 from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, percent
 from cnn_raw.analysis.tables import format_table, printable, shorten
 from cnn_raw.data import Dataset, Split
+from cnn_raw.data.load import needs_download
 from cnn_raw.engine.inference import log_softmax
 from cnn_raw.engine.run import Run
 from cnn_raw.errors import UserError
@@ -75,14 +77,24 @@ def choose_split(dataset: Dataset, wanted: str | None, own: bool) -> tuple[Split
     return split, subject
 
 
+def overlap(run: Run, images: Split) -> str:
+    """What to add to the subject if the run was trained on some of `images`, pixel for pixel."""
+    with suppress(UserError, OSError):
+        if run.own_data or not needs_download(run.recipe.data):
+            seen = int(np.isin(images.hashes(), run.dataset().train.hashes()).sum())
+            return f". The run was trained on {seen:,} of them, which flatters the scores" if seen else ""
+    return ". The run's own data is not at hand, so its training images may be among them"
+
+
 def evaluate_run(
     run: Run, data: Path | str | None = None, *, split: str | None = None, tta: bool = False
 ) -> Evaluation:
     """Scores the best weights on the test split, or else on validation. `data` is other labelled data."""
     dataset = run.dataset(data)
-    images, subject = choose_split(
-        dataset, split, own=data is None or dataset.fingerprint() == run.info["fingerprint"]
-    )
+    own = data is None or dataset.fingerprint() == run.info["fingerprint"]
+    images, subject = choose_split(dataset, split, own)
+    if not (own and images is dataset.train):
+        subject += overlap(run, images)
     losses, predicted, confidence, tta_hits = [], [], [], 0
     step = max(2**24 // len(run.class_names), 1)  # [N, classes] would not fit when both are large
     for start in range(0, len(images), step):

@@ -49,6 +49,10 @@ def load_dataset(
     return renumber(dataset, listed or classes, "its training split")
 
 
+def needs_download(source: str) -> bool:
+    return source in NAMED and not is_present(NAMED[source], data_home())
+
+
 def locate(source: str | Path) -> Path:
     if source == "digits":
         return DIGITS

@@ -1,5 +1,6 @@
 """`evaluate`: the figures of training again, on the split that it says."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -44,6 +45,26 @@ def test_other_data_is_scored_whole_and_its_classes_are_matched_by_name(odd_run,
     (tmp_path / name).rename(tmp_path / "stranger")
     with pytest.raises(UserError, match="stranger"):
         evaluate_run(odd_run, tmp_path)
+
+
+def test_training_images_in_other_data_are_counted(odd_run, tmp_path):
+    name = odd_run.class_names[0]
+    shutil.copytree(Path(odd_run.recipe.data, name), tmp_path / name)
+    subject = evaluate_run(odd_run, tmp_path).subject
+    assert subject.startswith("10 images") and "was trained on 8 of them" in subject
+    assert "was trained on" not in evaluate_run(odd_run).subject
+
+
+@pytest.mark.parametrize("source", ["gone", "cifar10"])
+def test_other_data_is_scored_without_the_runs_own_and_nothing_is_fetched(
+    odd_run, tmp_path, monkeypatch, source
+):
+    name = odd_run.class_names[0]
+    shutil.copytree(Path(odd_run.recipe.data, name), tmp_path / "other" / name)
+    monkeypatch.setenv("CNN_RAW_DATA", str(tmp_path / "empty"))
+    monkeypatch.setattr("cnn_raw.data.load.fetch", lambda *_: pytest.fail("it began a download"))
+    moved = dataclasses.replace(odd_run, recipe=odd_run.recipe.replace(data=source), own_data=None)
+    assert "own data is not at hand" in evaluate_run(moved, tmp_path / "other").subject
 
 
 def test_naming_the_runs_own_data_does_not_score_its_training_images(odd_run, tmp_path):
