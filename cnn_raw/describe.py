@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from os.path import commonprefix
 
 from cnn_raw import cli
 from cnn_raw.analysis.tables import format_table
@@ -14,13 +15,23 @@ FIELDS = ("model", "data", "image_size", "skip_bad", "limit", "val_fraction", "s
 
 
 def list_recipes() -> str:
-    rows: list[tuple[object, ...]] = [("recipe", "data", "epochs", "batch", "network")]
-    for recipe in map(preset, PRESETS):
+    recipes = [preset(name) for name in PRESETS]
+    from cnn_raw import nn
+
+    rows: list[tuple[object, ...]] = [("recipe", "data", "epochs", "batch", "filters of each convolution")]
+    families: dict[str, list[str]] = {}  # recipes that share a file share its summary
+    for recipe in recipes:
+        layers = nn.named_layers(recipe.model(10))
+        filters = " ".join(str(layer.filters) for _, layer in layers if isinstance(layer, nn.Conv2D))
+        rows.append((recipe.name, recipe.data, recipe.epochs, recipe.batch_size, filters))
         about = sys.modules[preset_home(recipe.name)].__doc__ or ""
-        rows.append((recipe.name, recipe.data, recipe.epochs, recipe.batch_size, about.partition("\n")[0]))
-    return (
-        format_table(rows, "<<>><") + "\n\nAdd --recipe NAME or --data PATH to see the layers and the data."
-    )
+        families.setdefault(about.partition("\n")[0], []).append(recipe.name)
+    summaries = [
+        (names[0] if len(names) == 1 else commonprefix(names) + "*", about)
+        for about, names in families.items()
+    ]
+    hint = "Add --recipe NAME or --data PATH to see the layers and the data."
+    return "\n\n".join([format_table(rows, "<<>><"), format_table(summaries, "<<"), hint])
 
 
 def describe(flags: argparse.Namespace) -> None:

@@ -76,9 +76,11 @@ def test_the_data_check_finds_blank_images_and_rare_classes():
 
 def test_alone_it_lists_the_recipes(capsys):
     assert describe.main([]) == 0
-    lines = capsys.readouterr().out.splitlines()[1:-2]
-    assert tuple(line.split()[0] for line in lines) == PRESETS
-    assert lines[-1].endswith(fast.__doc__.splitlines()[0])
+    table, summaries, _ = capsys.readouterr().out.split("\n\n")
+    rows = {name: tuple(rest) for name, *rest in map(str.split, table.splitlines()[1:])}
+    assert tuple(rows) == PRESETS and len(set(rows.values())) == len(PRESETS)
+    assert rows["raw"] == ("cifar10", "30", "128", "32", "64", "128")
+    assert summaries.count(fast.__doc__.splitlines()[0]) == 1
 
 
 def test_the_command_shows_the_layers_and_the_splits_of_training(odd_run, tmp_path, capsys):
