@@ -58,7 +58,7 @@ def compare(flags: argparse.Namespace) -> None:
     if flags.seeds < 2:
         raise UserError("one seed cannot show how much seeds differ. Give --seeds 2 or more")
     recipes = contestants(flags)
-    make_room(plot := Path(flags.out, "comparison.png"))
+    make_room(plot := Path(flags.out, "comparison.png").expanduser())
     from cnn_raw.analysis.comparison_plot import draw_comparison
     from cnn_raw.analysis.trials import compare_recipes
 

@@ -58,7 +58,7 @@ def describe_recipe(recipe: Recipe, out: Path | str | None = None) -> Descriptio
     if out is None:
         return Description(recipe, dataset, layers, check, [])
     files = diagram, samples, counts = [
-        Path(out, n) for n in ("diagram.svg", "samples.png", "class_counts.png")
+        Path(out, n).expanduser() for n in ("diagram.svg", "samples.png", "class_counts.png")
     ]
     make_room(*files)
     write_atomically(diagram, render("diagram.svg", rows=layers.rows, title=recipe.name))

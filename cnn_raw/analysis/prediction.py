@@ -70,7 +70,7 @@ def as_text(cell: str) -> str:
 
 def require_replaceable(path: Path | str) -> Path:
     """Refuses any file but earlier predictions, so that a slip cannot overwrite an input, data or a run."""
-    target = Path(path).resolve()  # the file behind a link is replaced, and not the link
+    target = Path(path).expanduser().resolve()  # the file behind a link is replaced, and not the link
     if target.is_file():
         with target.open("rb") as file:
             header = file.readline(2**16).strip()

@@ -74,7 +74,7 @@ def write_report(
     run: Run, out: Path | str | None = None, *, data: Path | str | None = None, split: str | None = None
 ) -> Path:
     """Writes figures/*.png and report.html into `out`, by default the run's folder. Returns the page."""
-    evaluation, page = evaluate_run(run, data, split=split), Path(out or run.path, "report.html")
+    evaluation, page = evaluate_run(run, data, split=split), Path(out or run.path, "report.html").expanduser()
     scores, files = evaluation.scores, {name: page.parent / "figures" / f"{name}.png" for name in FIGURES}
     make_room(page, *files.values())
     for file in files.values():
