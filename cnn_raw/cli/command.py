@@ -4,12 +4,11 @@ import argparse
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 
 from cnn_raw.cli.parser import Parser
 from cnn_raw.errors import UserError
-from cnn_raw.recipes.user_code import is_users
+from cnn_raw.recipes.user_code import users_traceback
 
 
 def run(
@@ -40,10 +39,8 @@ def explain(error: Exception) -> str | None:
     """What to tell the user, or None for a fault of ours, which keeps its traceback."""
     if isinstance(error, UserError):
         return "error: " + " ".join(str(error).splitlines())
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
-    if own or isinstance(error, SyntaxError):
-        lines = traceback.format_list(own) + traceback.format_exception_only(error)
-        return "error in your code:\n" + "".join(lines).rstrip()
+    if own := users_traceback(error):
+        return own
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         return f"error: {where}{error.strerror or error}. Check the path, its permissions and the free space"

@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import sys
+import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -17,6 +18,15 @@ def is_users(filename: str) -> bool:
     """Whether a file is part of the user code that this process has loaded."""
     path = Path(filename)
     return any(path == root(module) / name for module, files in LOADED.items() for name in files)
+
+
+def users_traceback(error: Exception) -> str | None:
+    """The user's own lines of an error's traceback, or None if it has none."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+    if not (own or isinstance(error, SyntaxError)):
+        return None
+    lines = traceback.format_list(own) + traceback.format_exception_only(error)
+    return "error in your code:\n" + "".join(lines).rstrip()
 
 
 def root(module: ModuleType) -> Path:

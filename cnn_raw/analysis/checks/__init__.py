@@ -12,11 +12,11 @@ from cnn_raw.analysis.checks.inference import check_inference
 from cnn_raw.analysis.checks.overfitting import check_overfitting
 from cnn_raw.analysis.checks.specimen import Specimen, Subject
 from cnn_raw.analysis.checks.variables import check_variables
-from cnn_raw.cli.command import explain
 from cnn_raw.data.split import stratified_order
 from cnn_raw.engine.devices import choose_machine
 from cnn_raw.engine.prepare import load_splits
 from cnn_raw.recipes import Recipe
+from cnn_raw.recipes.user_code import users_traceback
 
 CHECKS = {
     "gradients match finite differences in float64": check_gradients,
@@ -50,7 +50,7 @@ def check_recipe(recipe: Recipe, *, kernels: str = "auto") -> Iterator[Outcome]:
             with machine.scope():
                 faults = check(subject)
         except Exception as error:  # such as a layer that runs eagerly only, or in float32 only
-            faults = [explain(error) or f"{type(error).__name__}: {error}"]
+            faults = [users_traceback(error) or f"{type(error).__name__}: {error}"]
         yield Outcome(claim, faults)
 
 
