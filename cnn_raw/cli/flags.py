@@ -65,7 +65,7 @@ def add_machine_flags(parser: Parser, *, training: bool = False) -> None:
     add("--kernels", choices=("auto", "plain"), default="auto", help="plain turns the fast CPU kernels off")
     if training:
         add("--replicas", type=positive, metavar="N", help="split each batch over N devices (default: 1)")
-        add("--eager", action="store_true", help="compile nothing, so that a debugger stops inside a layer")
+        add("--eager", action="store_true", help="run uncompiled, so that a debugger stops inside a layer")
 
 
 def add_trust_flag(parser: Parser) -> None:

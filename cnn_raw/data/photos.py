@@ -1,6 +1,5 @@
 """Decodes an image file to the picture that a viewer shows, and brings it to a network's shape."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ from PIL import Image, ImageOps
 from cnn_raw.data.dataset import Shape
 from cnn_raw.data.limits import MAX_PHOTO_PIXELS, require_at_most
 from cnn_raw.errors import UserError
+from cnn_raw.startup import cores
 
 T = TypeVar("T")
 
@@ -114,14 +114,12 @@ def attempt(read: Callable[[str], T], path: str) -> T | Exception:
 
 def on_all_cores(read: Callable[[str], T], paths: Sequence[str], step: int) -> Iterator[list[T | Exception]]:
     """What `read` gives or raises for each path, `step` paths at a time. Pillow decodes outside the GIL."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    step = max(step, cores)
-    with ThreadPoolExecutor(cores) as pool:
+    step = max(step, cores())
+    with ThreadPoolExecutor(cores()) as pool:
         for start in range(0, len(paths), step):
             block = paths[start : start + step]
-            size = max(
-                1, len(block) // (8 * cores)
-            )  # handing over one small file costs as much as reading it
+            # Handing over one small file costs as much as reading it.
+            size = max(1, len(block) // (8 * cores()))
             shares = [block[i : i + size] for i in range(0, len(block), size)]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # of odd metadata, which changes no pixel

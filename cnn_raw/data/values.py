@@ -20,9 +20,8 @@ def pixel_scale(blocks: Iterable[np.ndarray], reading: Reading) -> int:
     The majority decides, so that one stray value is reported and does not turn the rest black.
     """
     for block in blocks:
-        if block.dtype.kind == "f" and np.count_nonzero((block > 0) & (block < 1)) > np.count_nonzero(
-            block > 16
-        ):
+        fractions = np.count_nonzero((block > 0) & (block < 1)) if block.dtype.kind == "f" else 0
+        if fractions and fractions > np.count_nonzero(block > 16):
             break
         if np.any(block > 1):
             return 1

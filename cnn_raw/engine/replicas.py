@@ -73,9 +73,8 @@ def on_replicas(strategy: tf.distribute.Strategy, step: Callable) -> Callable:
 
     def run(*batch: tf.Tensor) -> tf.Tensor:
         if batch[0].shape[0] < strategy.num_replicas_in_sync:
-            return step(
-                *batch
-            )  # oneDNN crashes on an empty share; outside `run`, an update reaches every copy
+            # oneDNN crashes on an empty share. Outside `run`, an update reaches every copy.
+            return step(*batch)
         with tf.device(None):
             return strategy.experimental_local_results(strategy.run(share, batch))[0]
 

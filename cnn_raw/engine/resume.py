@@ -12,12 +12,7 @@ from cnn_raw.recipes.recipe import CODE, SETTINGS
 from cnn_raw.recipes.saving import Unsaved, save_recipe
 from cnn_raw.records.sealed import checksum
 
-MAY_CHANGE = (
-    "epochs",
-    "data",
-    "tensorboard",
-    "layer_stats",
-)  # the fingerprint vouches for data that has moved
+MAY_CHANGE = ("epochs", "data", "tensorboard", "layer_stats")  # the fingerprint vouches for moved data
 
 
 def continued_recipe(given: Recipe, info: Mapping[str, Any]) -> Recipe:

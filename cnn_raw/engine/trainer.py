@@ -36,9 +36,7 @@ class Trainer:
             sample = normalize(dataset.train.spread(max(SAMPLE_VALUES // math.prod(dataset.shape), 2)).images)
             kept = build_model(recipe, sample, classes)
             require_sizes(kept, sample[:1], self.feed.sizes)
-            self.sums = tf.Variable(
-                tf.zeros(3, tf.float64), trainable=False
-            )  # of this epoch: loss, hits, images
+            self.sums = tf.Variable(tf.zeros(3, tf.float64), trainable=False)  # epoch's loss, hits, images
         with machine.scope():
             self.learner = Learner(
                 recipe, build_model(recipe, sample, classes), class_weights(recipe, dataset)

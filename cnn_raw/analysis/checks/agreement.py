@@ -59,9 +59,8 @@ def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: floa
                 tape.watch(x)
                 y = call.layer(x, training=True, seed=specimen.seed)
             found.append({"output": y})
-            if type(call.layer) is not nn.Sequential or (
-                other is fast and call is calls[-1]
-            ):  # fused as a whole
+            fused_whole = other is fast and call is calls[-1]
+            if type(call.layer) is not nn.Sequential or fused_whole:
                 dx, *dw = tape.gradient(y, [x, *weights], upstream, unconnected_gradients="zero")
                 found[-1]["input's gradient"] = tf.convert_to_tensor(dx)
                 if dw:
