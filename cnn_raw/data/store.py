@@ -46,8 +46,8 @@ def write_store(file: IO[bytes], parts: Iterable[Part], reading: Reading, source
         crc = zlib.crc32(content, crc)
     if not count:
         raise UserError(f"{source} holds no images; give data with at least one")
-    about = {"source": str(source.resolve()), "stamp": stamp, "shape": shape, "found": list(numbers)}
-    about |= {"listed": reading.class_names, "notes": reading.notes, "crc": crc}
+    about: dict[str, Any] = {"source": str(source.resolve()), "stamp": stamp, "shape": shape, "crc": crc}
+    about |= {"found": list(numbers), "listed": reading.class_names, "notes": reading.notes}
     index = io.BytesIO()
     np.savez(index, json.dumps(about).encode(), *map(np.concatenate, (splits, labels, hashes)))
     file.write(index.getvalue() + file.tell().to_bytes(8, "little"))

@@ -47,5 +47,6 @@ def identity(shape: Shape, rng: np.random.Generator) -> np.ndarray:
     w = rng.uniform(-limit, limit, shape)
     copied = np.arange(min(shape[-2:]))
     w[..., copied] = 0
-    w[(*(size // 2 for size in shape[:-2]), copied, copied)] = 1
+    centre = tuple(size // 2 for size in shape[:-2])
+    w[centre][copied, copied] = 1
     return w
