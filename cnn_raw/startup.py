@@ -42,7 +42,7 @@ def import_tensorflow() -> None:
     set_defaults()
     if "tensorflow" in sys.modules:
         return
-    # TensorFlow would import Keras, for a second and 100 MB. A later `import keras` or `tf.keras` still works.
+    # TensorFlow would import Keras, for a second and 100 MB. Importing it later still works.
     hidden = {"keras"} - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # the import makes a million objects that live on, and each collection would scan them

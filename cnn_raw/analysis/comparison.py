@@ -19,6 +19,7 @@ class Comparison:
     images: int  # in the validation split
     data: str
     folders: dict[str, Path] = field(default_factory=dict)  # each holds a recipe's runs, as seed_N
+    guessing: float = 0.0  # the accuracy of always naming the commonest class
 
     @property
     def baseline(self) -> str:
@@ -75,4 +76,9 @@ class Comparison:
             f"{seeds} paired seeds on {self.images:,} validation images of {self.data}, in percentage points"
         )
         verdicts = [printable(self.verdict(name)) for name in self.accuracy if name != self.baseline]
+        verdicts += [
+            f"{printable(name)} does no better than guessing. Lower its learning rate, or see its report."
+            for name, values in self.accuracy.items()
+            if values.mean() <= self.guessing + 1e-9
+        ]
         return "\n\n".join([printable(title), format_table(rows), "\n".join(verdicts)])

@@ -98,4 +98,6 @@ def compare_recipes(
             if not quiet:
                 print(printable(f"seed {seed}  {name:{max(map(len, recipes))}}  {words}"), flush=True)
     val = load_splits(recipe, read(recipe.image_size)).val
-    return Comparison(accuracy, seconds, len(val or ()), common["data"], folders)
+    assert val is not None
+    guessing = np.bincount(val.labels).max() / len(val)
+    return Comparison(accuracy, seconds, len(val), common["data"], folders, guessing)

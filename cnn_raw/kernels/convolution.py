@@ -45,7 +45,7 @@ def saves_work(method: Winograd, batch: int, channels: int, filters: int) -> boo
     taps, weights = rows.taps * columns.taps, channels * filters
     transform = rows.outputs * columns.length * (columns.outputs + rows.length)
     work = 3 * rows.length * columns.length * weights + 2 * transform * (channels + filters)
-    work += 8 * rows.points * columns.points * taps * weights / batch  # the filter's, bound by memory
+    work += 8 * rows.points * columns.points * taps * weights // batch  # the filter's, bound by memory
     direct = 3 * rows.outputs * columns.outputs * taps * weights
     return taps > 1 and max(rows.taps, columns.taps) <= 5 and work < 1.2 * direct
 
@@ -94,7 +94,7 @@ def by_patches(
         edges = [(axis.before, axis.taps) for axis in axes]
         x = materialized(tf.pad(tf.transpose(x, [3, 0, 1, 2]), [(0, 0), *edges, (0, 0)]))
         c, i, j = np.ix_(
-            range(x.shape[0]), down * np.arange(rows.outputs), across * np.arange(columns.outputs)
+            np.arange(x.shape[0]), down * np.arange(rows.outputs), across * np.arange(columns.outputs)
         )
         places = [
             (c * x.shape[1] + i + u) * x.shape[2] + j + v for u, v in np.ndindex(rows.taps, columns.taps)

@@ -91,7 +91,8 @@ class Winograd(NamedTuple):
         return tf.reshape(apply(across, apply(down, x), len(down)), shape)
 
     def of_taps(self) -> np.ndarray:
-        return np.kron(*(evaluation(axis.points, axis.taps) for axis in self))
+        down, across = (evaluation(axis.points, axis.taps) for axis in self)
+        return np.kron(down, across)
 
     def filter(self, w: tf.Tensor) -> tf.Tensor:
         u = apply(self.of_taps(), w)
@@ -108,6 +109,8 @@ class Winograd(NamedTuple):
     def filter_gradient(self, v: tf.Tensor, z: tf.Tensor) -> tf.Tensor:
         """dw, from the transformed x and dy."""
         du = tf.raw_ops.BatchMatMulV2(x=v, y=z, adj_x=True)
-        taps = self.of_taps().reshape(self.rows.points, 1, self.columns.points, -1)
-        taps = taps.repeat(self.rows.tiles, 1).reshape(-1, taps.shape[-1])  # also adds up the rows of tiles
+        by_row = self.of_taps().reshape(self.rows.points, 1, self.columns.points, -1)
+        taps = by_row.repeat(self.rows.tiles, 1).reshape(
+            -1, by_row.shape[-1]
+        )  # also adds up the rows of tiles
         return tf.reshape(apply(taps.T, du), [self.rows.taps, self.columns.taps, *du.shape[-2:]])

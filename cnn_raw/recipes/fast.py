@@ -1,5 +1,6 @@
 """The fast recipes: Keller Jordan's airbench (arXiv 2404.00498) with Muon, cut down to suit a CPU."""
 
+from dataclasses import replace
 from functools import partial
 
 from cnn_raw import nn, optim
@@ -12,35 +13,60 @@ def model(classes: int, *, stride: int, widths: tuple[int, ...]) -> nn.Layer:
     layers: list[nn.Layer] = [nn.PatchWhitening(stride=stride), nn.ReLU()]
     for width in widths:
         layers += [conv(width), nn.MaxPool(), norm(), nn.SiLU(), conv(width), norm(), nn.SiLU()]
-    head = nn.Dense(classes, bias=False, init=nn.truncated_normal(1.0))
-    return nn.Sequential(*layers, nn.GlobalMaxPool(), head, nn.Scale(1 / widths[-1]))
+    head = nn.Dense(classes, bias=False, init=nn.truncated_normal(0.1))
+    return nn.Sequential(*layers, nn.GlobalMaxPool(), head, nn.Scale(0.1))
 
 
-def optimizer() -> optim.Optimizer:
-    """The head's rate is large because its logits are scaled down."""
+def optimizer(bias_rate: float = 60) -> optim.Optimizer:
+    """Adam takes the head and any weight that you add: its step ignores the gradient's scale."""
     return optim.Groups(
         optim.Group(lambda w: w.shape.rank == 4, optim.Muon(0.6)),
-        optim.Group(lambda w: w.shape.rank == 2, optim.SGD(0.85, nesterov=True), rate=700),
-        optim.Group(lambda w: True, optim.SGD(0.85, nesterov=True), rate=60),
+        optim.Group(lambda w: w.name.startswith("beta"), optim.SGD(0.85, nesterov=True), rate=bias_rate),
+        optim.Group(lambda w: True, optim.Adam(0.8, 0.95), rate=0.05),
     )
 
 
 FAST_SMALL = Recipe(
     partial(model, stride=2, widths=(48, 128)),
     optimizer,
-    schedule="linear",
-    learning_rate=0.2,
-    label_smoothing=0.15,
-    normalize="standard",
+    data="cifar10",
     val_fraction=0.0,
-    batch_size=250,
+    normalize="standard",
     epochs=2,
-    min_steps=300,
+    batch_size=250,
+    min_steps=400,
+    learning_rate=0.2,
+    schedule="linear",
+    label_smoothing=0.15,
     flip="auto",
-    refresh_batches=0,
+    refresh_batches=0,  # a momentum of 0.6 keeps batch norm's statistics fresh
 )
-FAST_DIGITS = FAST_SMALL.replace(model=partial(model, stride=2, widths=(32, 64)), data="mnist", flip="none")
-FAST = FAST_SMALL.replace(model=partial(model, stride=1, widths=(48, 128, 128)), epochs=4, min_steps=600)
-FAST_LARGE = FAST.replace(
-    model=partial(model, stride=1, widths=(64, 256, 256)), epochs=8, min_steps=800, pad=2, tta=True
+# Recipe.replace would count the epochs as a user's choice, which min_steps leaves alone.
+FAST_DIGITS = replace(
+    FAST_SMALL,
+    model=partial(model, stride=2, widths=(32, 64)),
+    data="mnist",
+    epochs=3,
+    learning_rate=0.12,
+    pad=1,
+)
+FAST = replace(
+    FAST_SMALL,
+    model=partial(model, stride=1, widths=(32, 128, 256)),
+    epochs=6,
+    min_steps=600,
+    learning_rate=0.13,
+    pad=1,
+    resize=(0.75, 0.75, 1),
+)
+FAST_LARGE = replace(
+    FAST,
+    model=partial(model, stride=1, widths=(64, 256, 256)),
+    epochs=10,
+    batch_size=500,
+    min_steps=800,
+    learning_rate=0.15,
+    pad=2,
+    resize=(0.75, 0.875, 1, 1, 1),
+    tta=True,
 )

@@ -57,3 +57,9 @@ def test_equal_recipes_are_told_apart_one_time_in_twenty_and_a_doubt_asks_for_mo
 def test_the_advised_number_of_seeds_finds_the_difference_four_times_in_five(effect):
     gains = np.random.default_rng(0).normal(effect, 1, (4000, samples_needed(effect, 1)))
     assert 0.78 <= np.mean(stats.ttest_1samp(gains, 0, axis=1).pvalue < 0.05) <= 0.85
+
+
+def test_a_recipe_that_only_guesses_is_pointed_out():
+    accuracy = {"a": BASE, "b": np.full(5, 0.1)}
+    text = str(Comparison(accuracy, accuracy, 1000, "data", guessing=0.1))
+    assert "b does no better than guessing" in text and "a does no" not in text

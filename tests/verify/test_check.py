@@ -119,6 +119,7 @@ FAULTS = {  # for each check: what it must say, and the arguments of `around` th
         "2 Mine: the same batch": {"make": formula(lambda x: tf.nn.dropout(x, 0.5))},
         "2 Counting: inference changes its variable calls": {"make": lambda: Counting(always=True)},
         "2 AlwaysTraining": {"make": AlwaysTraining},
+        "Does a sum lack its axis?": {"loss": lambda y, t: nn.cross_entropy(y, t) + tf.reduce_sum(t * y)},
     },
     check_compiled: {
         "2 Mine: its output changes": {"make": formula(lambda x: x * np.random.uniform(1, 2, x.shape[1:]))},

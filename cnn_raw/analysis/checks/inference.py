@@ -1,8 +1,9 @@
-"""At inference an image's output must depend on that image alone."""
+"""At inference an image's output, and its loss, must depend on that image alone."""
 
 import numpy as np
 
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, relative_error
+from cnn_raw.engine.network import make_loss
 
 TOLERANCE = 1e-4
 
@@ -22,4 +23,13 @@ def check_inference(subject: Subject) -> list[str]:
             faults.append((call, "the same batch gives another output each time"))
         elif relative_error(np.concatenate([again[:-1], alone]), again) > TOLERANCE:
             faults.append((call, f"an image gives another output alone than in a batch of {len(again)}"))
-    return innermost(faults)
+    return innermost(faults) + loss_faults(subject, specimen)
+
+
+def loss_faults(subject: Subject, specimen: Specimen) -> list[str]:
+    """A sum that lacks its axis is broadcast back to [N], and so passes for a loss of each example."""
+    loss, logits = make_loss(subject.recipe), specimen.noise(specimen.targets)
+    together, apart = loss(logits, specimen.targets)[-2:], loss(logits[-2:], specimen.targets[-2:])
+    if relative_error(apart, together) > TOLERANCE:
+        return ["the loss: an example's value depends on the rest of the batch. Does a sum lack its axis?"]
+    return []

@@ -1,0 +1,41 @@
+"""What each idea in `fast_small` is worth: trains it with one idea taken out at a time, on paired seeds."""
+
+from functools import partial
+
+from cnn_raw import nn, optim, preset
+from cnn_raw.analysis.trials import compare_recipes
+from cnn_raw.recipes import fast
+
+BASE = preset("fast_small").replace(seed=200)
+
+
+def learned_stem(classes):
+    _, *rest = BASE.model(classes).layers
+    return nn.Sequential(nn.Conv2D(24, 2, stride=2, padding="VALID"), *rest)
+
+
+def random_filters(classes):
+    model = BASE.model(classes)
+    for layer in model.layers:
+        if isinstance(layer, nn.Conv2D):
+            layer.init = nn.glorot_uniform
+    return model
+
+
+def adam_on_filters():
+    biases = optim.Group(lambda w: w.shape.rank == 1, optim.SGD(0.85, nesterov=True), rate=60)
+    return optim.Groups(biases, optim.Group(lambda w: True, optim.Adam(0.8, 0.95), rate=0.05))
+
+
+RECIPES = {
+    "fast_small": BASE,
+    "Adam on the filters": BASE.replace(optimizer=adam_on_filters),
+    "a learned stem": BASE.replace(model=learned_stem),
+    "Glorot filters": BASE.replace(model=random_filters),
+    "a 1x rate on biases": BASE.replace(optimizer=partial(fast.optimizer, bias_rate=1)),
+    "no label smoothing": BASE.replace(label_smoothing=0),
+    "a random flip": BASE.replace(flip="random"),
+}
+
+if __name__ == "__main__":
+    print(compare_recipes(RECIPES, seeds=3))
