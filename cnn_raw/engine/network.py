@@ -53,7 +53,7 @@ def named_variables(model: nn.Layer) -> dict[str, tf.Variable]:
     owners = {id(v): k for k, (_, layer) in enumerate(layers) for v in layer.variables}  # the innermost wins
     named: dict[str, tf.Variable] = {}
     for v in sorted(model.variables, key=lambda v: owners[id(v)]):
-        name = f"{layers[owners[id(v)]][0]}/{v.name.split(':')[0]}"
+        name = f"{layers[owners[id(v)]][0]}/{v.name.split(':')[0].split('/')[-1]}"
         while name in named:
             name += "'"
         named[name] = v

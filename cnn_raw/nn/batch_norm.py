@@ -32,7 +32,7 @@ class BatchNorm(Layer):
         zeros, ones = tf.zeros(x.shape[-1], x.dtype), tf.ones(x.shape[-1], x.dtype)
         if self.scale:
             self.gamma = tf.Variable(ones, name="gamma")
-        self.beta = tf.Variable(zeros, name="beta")
+        self.beta = tf.Variable(zeros, name="batch_norm/beta")  # an optimizer's Group can pick these out
         shared = {"trainable": False, "aggregation": tf.VariableAggregation.ONLY_FIRST_REPLICA}
         self.mean = tf.Variable(zeros, name="mean", **shared)
         self.variance = tf.Variable(ones, name="variance", **shared)

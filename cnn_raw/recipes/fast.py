@@ -21,7 +21,7 @@ def optimizer(bias_rate: float = 60) -> optim.Optimizer:
     """Adam takes the head and any weight that you add: its step ignores the gradient's scale."""
     return optim.Groups(
         optim.Group(lambda w: w.shape.rank == 4, optim.Muon(0.6)),
-        optim.Group(lambda w: w.name.startswith("beta"), optim.SGD(0.85, nesterov=True), rate=bias_rate),
+        optim.Group(lambda w: "batch_norm/beta" in w.name, optim.SGD(0.85, nesterov=True), rate=bias_rate),
         optim.Group(lambda w: True, optim.Adam(0.8, 0.95), rate=0.05),
     )
 

@@ -59,7 +59,7 @@ def test_convolutions_of_random_shapes(seed):
 
 @pytest.mark.parametrize("side", [8, 32])
 def test_the_largest_tiles_on_wide_positive_inputs(side):
-    function, arguments = passes(nn.Conv2D(64), np.abs(noise(4, side, side, 128)))
+    function, arguments = passes(nn.Conv2D(64), np.abs(noise(256 // side, side, side, 128)))
     assert not any(name.startswith("Conv2D") for name in operations(function, arguments))
     assert_agree(function, arguments)
 

@@ -69,3 +69,12 @@ def test_a_recipe_follows_its_keras_twin_for_three_steps(name, twins):
     assert recipe.learning_rate * schedule(10**6, 10**7) == pytest.approx(
         network.learning_rate / (1 + 1e6 * network.rate_decay)
     )
+
+
+def test_the_fast_recipes_keep_their_large_rate_for_batch_norm_alone():
+    norm = nn.BatchNorm(scale=False)
+    norm.build(tf.ones([2, 3]), None)
+    weights, optimizer = [norm.beta, tf.Variable(tf.zeros(3), name="beta")], preset("fast_small").optimizer()
+    optimizer.build(weights)
+    optimizer.apply([tf.ones(3)] * 2, weights, 1.0)
+    np.testing.assert_allclose([w[0] for w in weights], [-60 * 1.85, -0.05], rtol=1e-4)
