@@ -1,5 +1,7 @@
 """From pixels to logits and probabilities."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import tensorflow as tf
 
@@ -26,24 +28,30 @@ class Classifier:
     """A model behind its normalizer. `mirror` lets test-time augmentation use mirror images."""
 
     def __init__(self, model: nn.Layer, normalize: data.Normalizer, machine: Machine, mirror: bool) -> None:
-        self.model, self.normalize, self.mirror = model, normalize, mirror
+        self.model, self.normalize, self.mirror, self.overlap = model, normalize, mirror, machine.fast
         self.forward = machine.compile(
             lambda pixels: model(normalize(pixels), training=False, seed=None), accelerate=True
         )
 
     def logits(self, split: data.Split, *, tta: bool = False, size: int | None = None) -> np.ndarray:
         """[N, classes]. With `tta`, the mean over several views of each image."""
-        size, parts = size or padded_rows(split), []
-        for start in range(0, len(split), size):
+        size = size or padded_rows(split)
+
+        def batch(start: int) -> np.ndarray:
             # The last image fills the last batch up, so that one graph serves all.
             pixels = tf.constant(split.take(np.minimum(np.arange(start, start + size), len(split) - 1)))
             views = data.views(pixels, self.mirror) if tta else [pixels]
-            parts.append(sum(self.forward(view).numpy() for view in views) / len(views))
-        return np.concatenate(parts)[: len(split)]
+            return np.mean([self.forward(view).numpy() for view in views], 0)
+
+        first, rest = batch(0), range(size, len(split), size)  # the first traces the graph, so it runs alone
+        if not (self.overlap and rest):
+            return np.concatenate([first, *map(batch, rest)])[: len(split)]
+        with ThreadPoolExecutor(2) as threads:  # a second batch fills the cores while one starts or ends
+            return np.concatenate([first, *threads.map(batch, rest)])[: len(split)]
 
     def score(self, split: data.Split, *, tta: bool = False) -> tuple[float, float]:
         """The mean cross-entropy and the accuracy."""
-        loss, hits, size = 0.0, 0, 16 * batch_rows(split.shape)
+        loss, hits, size = 0.0, 0, 64 * batch_rows(split.shape)
         for start in range(0, len(split), size):
             part = split.subset(slice(start, start + size))
             with np.errstate(invalid="ignore"):  # the caller reports a loss that is not finite

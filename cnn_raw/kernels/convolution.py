@@ -12,7 +12,7 @@ from cnn_raw.kernels.plan import CHUNK, HWNC, Node, chunk_sizes, fused, material
 from cnn_raw.kernels.winograd import MOST_POINTS, Axis, Winograd
 
 FEW = 4  # input channels, up to which patches beat transforms
-WIDE = 3  # a chunk is at least this many times the transformed filter, which every chunk reads
+WIDE = 2  # a chunk is at least this many times the transformed filter, which every chunk reads
 
 
 def convolution(op: tf.Operation, operands: Operands) -> Node | None:

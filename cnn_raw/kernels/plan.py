@@ -11,7 +11,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from cnn_raw.startup import cores
 
 Sizes: TypeAlias = tuple[int, ...]  # how many images each chunk holds
-CHUNK = 2**20  # elements of a convolution's input and output together, which should stay in the cache
+CHUNK = 2**19  # elements of a convolution's input and output together, which should stay in the cache
 BATCH = "batch"  # the group of everything that is fused chunk by chunk
 NHWC, HWNC = 0, 2  # a layout, named by where it keeps the batch
 
