@@ -38,4 +38,4 @@ RECIPES = {
 }
 
 if __name__ == "__main__":
-    print(compare_recipes(RECIPES, seeds=3))
+    print(compare_recipes(RECIPES, seeds=2))

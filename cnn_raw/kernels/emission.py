@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 
 from cnn_raw.kernels.plan import BATCH, Node, Sizes, chunk_sizes
-from cnn_raw.kernels.warm_up import compile_ahead
+from cnn_raw.kernels.warm_up import compile_once
 
 
 def emit(wanted: Sequence[Node]) -> list[Any]:
@@ -110,7 +110,7 @@ class Values:
                 wrapped = tf.function(function, autograph=False, jit_compile=compiled or None)
                 traced[size] = wrapped.get_concrete_function(*tensors)
                 if compiled:
-                    compile_ahead(traced[size])
+                    traced[size] = compile_once(traced[size])
             results.append(traced[size](*tensors))
         for node, parts in zip(outputs, zip(*results, strict=True), strict=True):
             self.store(node, sizes, list(parts))

@@ -2,9 +2,11 @@
 
 import ctypes
 import functools
+import hashlib
 import mmap
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -13,9 +15,20 @@ from cnn_raw.startup import cores
 
 POOL = 2**30  # bytes of address space, which cost no memory until they are used
 COMPILERS = ThreadPoolExecutor(cores())  # starts its threads when first used
+Traced: TypeAlias = tf.types.experimental.ConcreteFunction
+COMPILED: dict[bytes, Traced] = {}
 
 
-def compile_ahead(function: tf.types.experimental.ConcreteFunction) -> None:
+def compile_once(function: Traced) -> Traced:
+    """An earlier function with the very same graph, if there is one. XLA never frees what it compiles."""
+    key = hashlib.sha256(function.graph.as_graph_def().SerializeToString(deterministic=True)).digest()
+    if key not in COMPILED:
+        COMPILED[key] = function
+        compile_ahead(function)
+    return COMPILED[key]
+
+
+def compile_ahead(function: Traced) -> None:
     """XLA compiles at the first call. An early call, on zeros, uses the other cores while tracing goes on."""
 
     def on_zeros() -> object:

@@ -46,7 +46,7 @@ FAST_DIGITS = replace(
     FAST_SMALL,
     model=partial(model, stride=2, widths=(32, 64)),
     data="mnist",
-    epochs=3,
+    epochs=4,
     learning_rate=0.12,
     pad=1,
 )

@@ -58,11 +58,14 @@ def job(bench: Bench):
     arrays = {f"x_{name}": split.images for name, split in splits.items()}
     np.savez(file := bench.path(".npz"), **arrays, **{f"y_{name}": s.labels for name, s in splits.items()})
     with Worker(*PEERS["Keras as installed"]) as keras:  # the others keep freed memory, and so peak higher
-        keras.ask("whole_job", str(file))
+        accuracy = keras.ask("whole_job", str(file), length)
         keras.child.stdin.close()
-        theirs = keras.finish()
+        theirs, seconds = keras.finish(), keras.seconds()
     texts, samples = (f"{peak:,.0f} MB", f"{theirs:,.0f} MB (Keras)"), {"ours": [peak], "Keras": [theirs]}
     yield Row("Peak memory, `raw`", *texts, peak / theirs, "{:.2f}x", samples, most=1)
+    own = json.loads((run / "result.json").read_text())["test_accuracy"]
+    texts = f"{own:.2%} in {end:.0f} s", f"{accuracy:.2%} in {seconds:.0f} s (Keras)"
+    yield Row(f"The whole `raw` job, {length} epochs", *texts, seconds / end, "{:.2f}x", {})
 
 
 def accuracy(bench: Bench):

@@ -93,14 +93,16 @@ def infer_one(name: str) -> float:
     return calls_a_second(lambda: model.predict_on_batch(x))
 
 
-def whole_job(path: str) -> None:
-    """One epoch of `raw` with validation and a test, for its peak memory. Pixels stay bytes until used."""
+def whole_job(path: str, epochs: int) -> float:
+    """`raw` with validation; returns the best epoch's test accuracy. Pixels stay bytes until used."""
     data = dict(np.load(path))
+    keras.utils.set_random_seed(0)
     network = twin(NETWORKS["raw"]._replace(shape=data["x_train"].shape[1:]))
     model = keras.Sequential([layers.Rescaling(1 / 255), network])
     model.compile("adam", network.loss, metrics=["accuracy"])
-    model.fit(data["x_train"], data["y_train"], 128, verbose=0, validation_split=0.2)
-    model.evaluate(data["x_test"], data["y_test"], 128, verbose=0)
+    best = keras.callbacks.EarlyStopping("val_accuracy", patience=epochs, restore_best_weights=True)
+    model.fit(data["x_train"], data["y_train"], 128, epochs, 0, [best], validation_split=0.2)
+    return model.evaluate(data["x_test"], data["y_test"], 128, verbose=0)[1]
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import kernels, nn, optim
-from cnn_raw.kernels import convolution, emission, plan, winograd
+from cnn_raw.kernels import convolution, emission, plan, warm_up, winograd
 
 TOLERANCE = 3e-4  # of the largest value
 
@@ -173,3 +173,15 @@ def test_chunks_cover_the_batch_on_any_number_of_cores(cores, monkeypatch):
         assert tuple(map(len, parts)) == second
         assert tf.concat(parts, 0).numpy().tolist() == list(range(batch))
     assert_agree(*passes(nn.Sequential(conv(), nn.BatchNorm(), conv()), noise(4, 5, 5, 3)))
+
+
+def test_a_second_model_like_the_first_compiles_nothing_and_keeps_its_own_weights():
+    def model():
+        return nn.Sequential(conv(), nn.BatchNorm(), nn.SiLU())
+
+    assert_agree(*passes(model(), noise(4, 5, 7, 3)))
+    compiled, second = len(warm_up.COMPILED), model()
+    function, arguments = passes(second, noise(4, 5, 7, 3))
+    second.layers[1].gamma.assign(-second.layers[1].gamma)
+    assert_agree(function, arguments)
+    assert len(warm_up.COMPILED) == compiled > 0
