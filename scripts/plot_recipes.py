@@ -23,7 +23,9 @@ def main() -> None:
                 colour = ORANGE if name.startswith("fast") else GREY if "Keras" in name else BLUE
                 axes.scatter(*point, color=colour)
                 label = f"{name} ({epochs})"
-                axes.annotate(label, point, (6, -3), textcoords="offset points", fontsize=9, color=colour)
+                left = name == "raw" and epochs == "5"  # its right is crowded
+                place = {"xytext": (-6 if left else 6, -3), "ha": "right" if left else "left"}
+                axes.annotate(label, point, textcoords="offset points", fontsize=9, color=colour, **place)
             axes.set(title=data, xscale="log", xlabel="seconds, whole command")
             axes.xaxis.set(
                 major_formatter=FuncFormatter(lambda x, _: f"{x:,.0f}"), minor_formatter=NullFormatter()
