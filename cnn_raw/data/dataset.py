@@ -25,7 +25,8 @@ class Split:
     def __init__(
         self, pixels: np.ndarray | PixelFile, labels: ArrayLike, rows: np.ndarray | None = None
     ) -> None:
-        self.pixels = pixels
+        # In any other order, NumPy's take would copy all the images for each batch.
+        self.pixels = np.ascontiguousarray(pixels) if isinstance(pixels, np.ndarray) else pixels
         self.labels = np.asarray(labels, np.int32)
         self.rows = np.arange(pixels.shape[0]) if rows is None else rows
         if pixels.dtype != np.uint8 or len(pixels.shape) != 4 or self.labels.shape != self.rows.shape:

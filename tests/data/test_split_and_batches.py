@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -62,3 +64,13 @@ def test_the_order_depends_on_seed_and_epoch():
 
 def test_one_hot():
     np.testing.assert_array_equal(one_hot(np.array([2, 0, 2]), 4), np.eye(4)[[2, 0, 2]])
+
+
+@pytest.mark.parametrize("arrange", [np.asfortranarray, lambda x: x[::-1], lambda x: x.transpose(0, 2, 1, 3)])
+def test_a_batch_costs_its_own_size_whatever_the_order_of_the_array(arrange):
+    pixels = arrange(np.random.default_rng(0).integers(256, size=(2000, 16, 16, 3), dtype=np.uint8))
+    split = Split(pixels, np.zeros(len(pixels)))
+    tracemalloc.start()
+    batch, (_, peak) = split.take([5, 3]), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert np.array_equal(batch, pixels[[5, 3]]) and peak < pixels.nbytes / 20
