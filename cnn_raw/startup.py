@@ -45,6 +45,7 @@ def import_tensorflow() -> None:
     # TensorFlow would import Keras, for a second and 100 MB. Importing it later still works.
     hidden = {"keras"} - sys.modules.keys()
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    collecting = gc.isenabled()
     gc.disable()  # the import makes a million objects that live on, and each collection would scan them
     try:
         with held_back():  # no log level hides the oneDNN notice, or the CUDA error of a machine with no GPU
@@ -53,7 +54,8 @@ def import_tensorflow() -> None:
         for name in hidden:
             del sys.modules[name]
         gc.freeze()
-        gc.enable()
+        if collecting:
+            gc.enable()
 
 
 def tune(fast: bool) -> bool:

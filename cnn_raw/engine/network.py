@@ -47,13 +47,18 @@ def reads_values(layer: nn.Layer) -> bool:
     return any(type(inner).build not in SHAPE_ONLY for inner in inside)
 
 
+def short_name(v: tf.Variable) -> str:
+    """The name that its author gave it, without a scope."""
+    return v.name.split(":")[0].split("/")[-1]
+
+
 def named_variables(model: nn.Layer) -> dict[str, tf.Variable]:
     """Every variable as "3 Conv2D/w", from the first layer to the last."""
     layers = [(type(model).__name__, model), *nn.named_layers(model)]
     owners = {id(v): k for k, (_, layer) in enumerate(layers) for v in layer.variables}  # the innermost wins
     named: dict[str, tf.Variable] = {}
     for v in sorted(model.variables, key=lambda v: owners[id(v)]):
-        name = f"{layers[owners[id(v)]][0]}/{v.name.split(':')[0].split('/')[-1]}"
+        name = f"{layers[owners[id(v)]][0]}/{short_name(v)}"
         while name in named:
             name += "'"
         named[name] = v

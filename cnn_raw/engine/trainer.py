@@ -9,7 +9,7 @@ from cnn_raw import data, nn
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.feed import Batch, Feed
 from cnn_raw.engine.inference import Classifier
-from cnn_raw.engine.network import build_model, named_variables
+from cnn_raw.engine.network import build_model, named_variables, short_name
 from cnn_raw.engine.refresh import Refresher
 from cnn_raw.engine.replicas import from_chief, on_replicas
 from cnn_raw.engine.step import Learner, train_step
@@ -47,7 +47,7 @@ class Trainer:
         self.state = {**self.trained, "sums": self.sums}  # everything that a step changes
         for part in ("optimizer", "average", "loss_scale"):
             variables = getattr(getattr(self.learner, part), "variables", ())
-            self.state |= {f"{part} {k}/{v.name.split(':')[0]}": v for k, v in enumerate(variables)}
+            self.state |= {f"{part} {k}/{short_name(v)}": v for k, v in enumerate(variables)}
         # A short last batch comes once an epoch, which does not repay the start-up of the fast kernels.
         self.full_step = machine.compile(self.learn, accelerate=True)
         self.short_step = machine.compile(self.learn)

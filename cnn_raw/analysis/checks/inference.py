@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, relative_error
-from cnn_raw.engine.network import make_loss
+from cnn_raw.engine.network import make_loss, short_name
 
 TOLERANCE = 1e-4
 
@@ -16,9 +16,9 @@ def check_inference(subject: Subject) -> list[str]:
         before = [v.numpy() for v in call.layer.variables]
         first, again = (call.layer(call.input, training=False, seed=None) for _ in range(2))
         alone = call.layer(call.input[-1:], training=False, seed=None)
-        changed = [v.name for v, old in zip(call.layer.variables, before, strict=True) if np.any(v != old)]
+        changed = [v for v, old in zip(call.layer.variables, before, strict=True) if np.any(v != old)]
         if changed:
-            faults.append((call, f"inference changes its variable {changed[0].split(':')[0]}"))
+            faults.append((call, f"inference changes its variable {short_name(changed[0])}"))
         elif relative_error(again, first) > TOLERANCE:
             faults.append((call, "the same batch gives another output each time"))
         elif relative_error(np.concatenate([again[:-1], alone]), again) > TOLERANCE:

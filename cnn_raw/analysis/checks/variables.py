@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost
-from cnn_raw.engine.network import make_loss
+from cnn_raw.engine.network import make_loss, short_name
 from cnn_raw.engine.probe import Call
 
 
@@ -37,4 +37,4 @@ def unsaved(specimen: Specimen) -> list[str]:
     if not strays(calls[-1]):
         return []
     advice = "is neither trained nor saved. Keep it, as a tf.Variable, in an attribute of the layer"
-    return innermost([(c, f"the variable {v.name.split(':')[0]} {advice}") for c in calls for v in strays(c)])
+    return innermost([(c, f"the variable {short_name(v)} {advice}") for c in calls for v in strays(c)])
