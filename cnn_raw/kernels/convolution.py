@@ -1,18 +1,23 @@
 """The rule that picks a way to convolve, from shapes alone, for a convolution and its two gradients."""
 
-import functools
+import itertools
 import math
 
-import numpy as np
 import tensorflow as tf
 
 from cnn_raw.kernels import direct
+from cnn_raw.kernels.loops.arrays import padded
+from cnn_raw.kernels.loops.code import LANES
+from cnn_raw.kernels.loops.operation import run
+from cnn_raw.kernels.loops.transforms import MOST_POINTS
+from cnn_raw.kernels.loops.windows import Sliding, windows, windows_filter_gradient
+from cnn_raw.kernels.loops.winograd import Tiling, winograd, winograd_filter_gradient
 from cnn_raw.kernels.operands import Operands
-from cnn_raw.kernels.plan import CHUNK, HWNC, Node, chunk_sizes, fused, materialized
-from cnn_raw.kernels.winograd import MOST_POINTS, Axis, Winograd
+from cnn_raw.kernels.plan import CHUNK, Node, chunk_sizes
 
-FEW = 4  # input channels, up to which patches beat transforms
-WIDE = 2  # a chunk is at least this many times the transformed filter, which every chunk reads
+BLOCK = 32  # tiles that share one transform of the filter
+TRANSFORM, FILTER = 10, 4  # what a point of an image and of a filter cost to transform, in multiplications
+LOOPS = {Sliding: (windows, windows_filter_gradient), Tiling: (winograd, winograd_filter_gradient)}
 
 
 def convolution(op: tf.Operation, operands: Operands) -> Node | None:
@@ -22,97 +27,46 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
         "Conv2DBackpropInput": (op.outputs[0], b, *rest),
         "Conv2DBackpropFilter": (a, op.outputs[0], *rest),
     }[op.type]
+    strides, backward = tuple(op.get_attr("strides")[1:3]), op.type == "Conv2DBackpropInput"
     ordinary = set(op.get_attr("dilations")) == {1} and op.get_attr("padding") != b"EXPLICIT"
-    if not (
-        ordinary and direct.on_batch(op, operands) and x.shape[3] == w.shape[2] and x.dtype == tf.float32
-    ):
+    ordinary &= x.shape[3] == w.shape[2] and x.dtype == tf.float32 and not (backward and strides != (1, 1))
+    if not (ordinary and direct.on_batch(op, operands)):
         return direct.direct(op, operands)
-    strides = op.get_attr("strides")[1:3]
-    axes = []
-    for inputs, outputs, taps, stride in zip(x.shape[1:3], y.shape[1:3], w.shape[:2], strides, strict=True):
-        before = max((outputs - 1) * stride + taps - inputs, 0) // 2
-        axes.append(Axis(inputs, outputs, taps, before, math.ceil(outputs / max(MOST_POINTS - taps + 1, 1))))
-    if w.shape[2] <= FEW and op.type != "Conv2DBackpropInput":
-        return by_patches(op, operands, axes, strides, x, w, y)
-    if strides == [1, 1] and saves_work(Winograd(*axes), x.shape[0], *w.shape[2:]):
-        return by_winograd(op, operands, Winograd(*axes), x, w, y)
-    return direct.direct(op, operands)
-
-
-def saves_work(method: Winograd, batch: int, channels: int, filters: int) -> bool:
-    """Counts an image's multiplications in the three passes. oneDNN's direct sum runs below the peak rate."""
-    rows, columns = method
-    taps, weights = rows.taps * columns.taps, channels * filters
-    transform = rows.outputs * columns.length * (columns.outputs + rows.length)
-    work = 3 * rows.length * columns.length * weights + 2 * transform * (channels + filters)
-    work += 8 * rows.points * columns.points * taps * weights // batch  # the filter's, bound by memory
-    direct = 3 * rows.outputs * columns.outputs * taps * weights
-    return taps > 1 and max(rows.taps, columns.taps) <= 5 and work < 1.2 * direct
-
-
-def by_winograd(
-    op: tf.Operation, operands: Operands, method: Winograd, x: tf.Tensor, w: tf.Tensor, y: tf.Tensor
-) -> Node:
-    """Each of x, w and dy is transformed once, for the output and both gradients."""
-    (rows, columns), (channels, filters) = method, w.shape[2:]
-    image = rows.length * columns.length * (channels + filters)
-    kernel = rows.length * columns.points * channels * filters
-    sizes = chunk_sizes(operands.batch, max(CHUNK, WIDE * kernel) / image)
-
-    def transformed(side: str, tensor: tf.Tensor) -> Node:
-        images, forth = operands.images(tensor), functools.partial(method.forth, side)
-        return operands.once((images, method, side, sizes), lambda: Node(forth, (images,), None, HWNC, sizes))
-
-    shape = tuple(op.outputs[0].shape)
-    if op.type == "Conv2DBackpropFilter":
-        inputs = transformed("inputs", x), transformed("outputs", y)
-        return Node(method.filter_gradient, inputs, shape, None, sizes, summed=True)
-    weights = operands.whole(w)
-    u = operands.once((weights, method), lambda: Node(method.filter, (weights,)))
-    if op.type == "Conv2D":
-        return Node(method.output, (transformed("inputs", x), u), shape, HWNC, sizes)
-    return Node(method.input_gradient, (transformed("outputs", y), u), shape, HWNC, sizes)
-
-
-def by_patches(
-    op: tf.Operation,
-    operands: Operands,
-    axes: list[Axis],
-    strides: list[int],
-    x: tf.Tensor,
-    w: tf.Tensor,
-    y: tf.Tensor,
-) -> Node:
-    """One matrix product with the windows of x, [taps * C, H', W', N], for a first layer."""
-    (rows, columns), (down, across), shape = axes, strides, tuple(op.outputs[0].shape)
-    filters = w.shape[3]
-    sizes = chunk_sizes(
-        operands.batch, CHUNK / (math.prod(y.shape[1:3]) * (math.prod(w.shape[:3]) + filters))
+    before = tuple(
+        max((outputs - 1) * stride + taps - inputs, 0) // 2
+        for inputs, outputs, taps, stride in zip(x.shape[1:3], y.shape[1:3], w.shape, strides, strict=False)
     )
+    # The three passes share their chunks, which hold a block of tiles even where that overflows the cache.
+    tiles = math.prod(math.ceil(side / 8) for side in y.shape[1:3])
+    pixels = math.prod(x.shape[1:]) + math.prod(y.shape[1:])
+    sizes = chunk_sizes(operands.batch, max(CHUNK / pixels, BLOCK / tiles * (w.shape[2] >= LANES)))
+    shape, summed, taps = tuple(op.outputs[0].shape), op.type == "Conv2DBackpropFilter", tuple(w.shape)
+    if backward:  # dx is dy convolved with the filter turned round
+        turned = Node(lambda w: tf.transpose(tf.reverse(w, [0, 1]), [0, 1, 3, 2]), (operands.whole(w),))
+        inputs, y, taps = (operands.images(y), turned), x, (*taps[:2], taps[3], taps[2])
+        before = tuple(n - 1 - zeros for n, zeros in zip(taps, before, strict=False))
+    else:
+        inputs = operands.images(x), operands.images(y) if summed else operands.whole(w)
+    method = cheapest(max(sizes), y.shape[1:3], taps, Sliding(strides, before))
 
-    def windows(x: tf.Tensor) -> tf.Tensor:
-        edges = [(axis.before, axis.taps) for axis in axes]
-        x = materialized(tf.pad(tf.transpose(x, [3, 0, 1, 2]), [(0, 0), *edges, (0, 0)]))
-        c, i, j = np.ix_(
-            np.arange(x.shape[0]), down * np.arange(rows.outputs), across * np.arange(columns.outputs)
-        )
-        places = [
-            (c * x.shape[1] + i + u) * x.shape[2] + j + v for u, v in np.ndindex(rows.taps, columns.taps)
-        ]
-        return tf.gather(tf.reshape(x, [-1, x.shape[3]]), np.concatenate(places).astype(np.int32))
+    def function(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        return run(LOOPS[type(method)][summed], method, a, b, shape if summed else (a.shape[0], *shape[1:]))
 
-    def output(p: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
-        y = tf.matmul(tf.reshape(p, [p.shape[0], -1]), tf.reshape(w, [-1, filters]), transpose_a=True)
-        return tf.reshape(y, [*p.shape[1:], filters])
+    return Node(function, inputs, shape, not summed, sizes, summed=summed)
 
-    def filter_gradient(p: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
-        return tf.reshape(tf.reshape(p, [p.shape[0], -1]) @ tf.reshape(dy, [-1, filters]), shape)
 
-    images = operands.images(x)
-    patches = operands.once((images, *axes, *strides), lambda: fused(windows, images, axis=3))
-    if op.type == "Conv2D":
-        return Node(output, (patches, operands.whole(w)), shape, HWNC, sizes)
-    return Node(filter_gradient, (patches, operands.images(y)), shape, None, sizes, summed=True)
+def cheapest(images: int, sides: tuple[int, int], w: tuple[int, ...], sliding: Sliding) -> Sliding | Tiling:
+    """Counts each method's multiplications, for a chunk of images whose outputs have these sides."""
+    channels, filters = w[2], padded(w[3])
+    work: dict[Sliding | Tiling, float] = {sliding: images * math.prod((*sides, *w[:2])) * channels * filters}
+    if sliding.strides == (1, 1) and min(w[:2]) > 1:
+        for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in w[:2])):
+            tiles = images * math.prod(math.ceil(n / m) for n, m in zip(sides, tile, strict=True))
+            points = math.prod(m + taps - 1 for m, taps in zip(tile, w, strict=False))
+            products = (tiles + FILTER * math.ceil(tiles / BLOCK)) * channels * filters
+            transforms = TRANSFORM * tiles * (padded(channels) + filters)
+            work[Tiling(tile, sliding.before, BLOCK)] = points * (products + transforms)
+    return min(work, key=work.__getitem__)
 
 
 RULES = {

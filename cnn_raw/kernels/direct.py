@@ -1,11 +1,11 @@
-"""TensorFlow's own image operations, run on NHWC chunks side by side."""
+"""TensorFlow's own image operations, run on chunks side by side."""
 
 import math
 
 import tensorflow as tf
 
 from cnn_raw.kernels.operands import Operands
-from cnn_raw.kernels.plan import CHUNK, NHWC, Node, chunk_sizes, replay
+from cnn_raw.kernels.plan import CHUNK, Node, chunk_sizes, replay
 
 # What each input is: images, a filter or its shape (whole), or the shape of the resulting images.
 ROLES = {
@@ -33,7 +33,7 @@ def direct(op: tf.Operation, operands: Operands) -> Node | None:
         return None
     roles, shape = ROLES[op.type], tuple(op.outputs[0].shape)
     pairs = list(zip(op.inputs, roles, strict=True))
-    inputs = tuple(operands.images(x, NHWC) if role == "images" else operands.whole(x) for x, role in pairs)
+    inputs = tuple(operands.images(x) if role == "images" else operands.whole(x) for x, role in pairs)
     summed = op.type.endswith("Filter")
     shapes = [x.shape for x, role in pairs if role == "images"] + ([] if summed else [shape])
     sizes = chunk_sizes(operands.batch, CHUNK / sum(math.prod(s[1:]) for s in shapes))
@@ -45,4 +45,4 @@ def direct(op: tf.Operation, operands: Operands) -> Node | None:
         y.set_shape(shape if summed else (xs[roles.index("images")].shape[0], *shape[1:]))
         return y
 
-    return Node(function, inputs, shape, None if summed else NHWC, sizes, summed=summed)
+    return Node(function, inputs, shape, not summed, sizes, summed=summed)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.operands import Operands, literal
+from cnn_raw.kernels.operands import Operands
 from cnn_raw.kernels.plan import Node, fused, replay
 
 BROADCASTING = (
@@ -51,13 +51,8 @@ def broadcast(op: tf.Operation, operands: Operands) -> Node | None:
     return operands[op.inputs[0]] if stretches else None
 
 
-def shape_of(op: tf.Operation, operands: Operands) -> Node | None:
-    return literal(np.array(op.inputs[0].shape, op.outputs[0].dtype.as_numpy_dtype))
-
-
 RULES = {
     **dict.fromkeys(BROADCASTING + SAME_SHAPE, elementwise),
     **dict.fromkeys(("Identity", "StopGradient", "Reshape"), unchanged),
     **dict.fromkeys(("BroadcastTo", "Tile"), broadcast),
-    "Shape": shape_of,
 }

@@ -116,32 +116,32 @@ class Values:
             self.store(node, sizes, list(parts))
 
     def store(self, node: Node, sizes: Sizes, parts: list[tf.Tensor]) -> None:
-        if node.axis is None:
+        if not node.chunked:
             self.whole[node] = tf.add_n(parts) if len(parts) > 1 else parts[0]
         else:
             self.chunks[node] = {sizes: parts}
 
     def parts(self, node: Node, sizes: Sizes) -> list[tf.Tensor]:
         """The value for each chunk, cut or joined from the chunks that it was made in."""
-        if node.axis is None:
+        if not node.chunked:
             return [self.whole[node]] * len(sizes)
         groupings = self.chunks[node]
         if sizes not in groupings:
-            groupings[sizes] = regroup(next(iter(groupings.values())), sizes, node.axis)
+            groupings[sizes] = regroup(next(iter(groupings.values())), sizes)
         return groupings[sizes]
 
 
-def regroup(parts: list[tf.Tensor], sizes: Sizes, axis: int) -> list[tf.Tensor]:
+def regroup(parts: list[tf.Tensor], sizes: Sizes) -> list[tf.Tensor]:
     """The same images in chunks of other sizes."""
     ends = list(itertools.accumulate(sizes))
     pieces: list[list[tf.Tensor]] = [[] for _ in sizes]
     start = 0
     for part in parts:
-        stop = start + part.shape[axis]
+        stop = start + part.shape[0]
         shares = {k: min(stop, end) - max(start, end - sizes[k]) for k, end in enumerate(ends)}
         shares = {k: share for k, share in shares.items() if share > 0}
-        cut = tf.split(part, list(shares.values()), axis) if len(shares) > 1 else [part]
+        cut = tf.split(part, list(shares.values())) if len(shares) > 1 else [part]
         for k, piece in zip(shares, cut, strict=True):
             pieces[k].append(piece)
         start = stop
-    return [tf.concat(group, axis) if len(group) > 1 else group[0] for group in pieces]
+    return [tf.concat(group, 0) if len(group) > 1 else group[0] for group in pieces]

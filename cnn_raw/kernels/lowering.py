@@ -38,7 +38,7 @@ class Lowering(Operands):
             return None
         if op.type == "Const" and op.outputs[0].shape.rank == 0 and op.outputs[0].dtype != tf.string:
             return [literal(np.asarray(tf.get_static_value(op.outputs[0])))]
-        if op.type == "ShapeN":
+        if op.type in ("Shape", "ShapeN"):
             return [literal(np.array(x.shape, op.outputs[0].dtype.as_numpy_dtype)) for x in op.inputs]
         node = RULES[op.type](op, self) if op.type in RULES else None
         return [node] if node else None

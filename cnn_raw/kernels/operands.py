@@ -1,4 +1,4 @@
-"""Each tensor of the traced graph in whichever form a rule needs: whole, or as chunks in a layout."""
+"""Each tensor of the traced graph in whichever form a rule needs: whole, or as chunks."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -6,9 +6,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.plan import HWNC, NHWC, Node, fused
-
-TO_LAYOUT = {HWNC: (1, 2, 0, 3), NHWC: (2, 0, 1, 3)}
+from cnn_raw.kernels.plan import Node
 
 
 def static_shape(tensor: tf.Tensor) -> tuple[int, ...] | None:
@@ -47,38 +45,20 @@ class Operands:
         return self.once((node, shape), lambda: Node(lambda x: tf.broadcast_to(x, shape), (node,), shape))
 
     def joined(self, node: Node) -> Node:
-        if node.axis is None:
-            return node
-        rows = self.in_layout(node, NHWC)
-        return self.once(
-            (rows, "joined"), lambda: Node(tf.identity, (rows,), node.shape, sizes=(self.batch,))
-        )
+        return self.converted(node) if node.chunked else node
 
-    def images(self, tensor: tf.Tensor, layout: int = HWNC) -> Node:
+    def images(self, tensor: tf.Tensor) -> Node:
         """The traced tensor in chunks."""
-        node = self[tensor]
-        return self.in_layout(node if node.shape == static_shape(tensor) else self.whole(tensor), layout)
-
-    def in_layout(self, node: Node, layout: int) -> Node:
-        if node.axis is None:
-            rows = Node(tf.identity, (node,), node.shape, axis=NHWC, sizes=(self.batch,))
-            node = self.once((node, "rows"), lambda: rows)
-        if node.axis == layout:
-            return node
-        turned = fused(lambda x: tf.transpose(x, TO_LAYOUT[layout]), node, shape=node.shape, axis=layout)
-        self.shared[turned, node.axis] = node
-        return self.once((node, layout), lambda: turned)
+        node = self[tensor] if self[tensor].shape == static_shape(tensor) else self.whole(tensor)
+        return node if node.chunked else self.converted(node)
 
     def beside_images(self, node: Node) -> Node:
-        """An operand that broadcasts against HWNC chunks as it did against the NHWC batch."""
-        assert node.shape is not None
-        shape = (1,) * (4 - len(node.shape)) + node.shape
-        if len(node.shape) <= 1:
-            return node
-        if shape[0] == self.batch and len(node.shape) == 4:
-            return self.in_layout(node, HWNC)
-        node = self.joined(node)
-        return self.once(
-            (node, "beside"),
-            lambda: fused(lambda x: tf.transpose(tf.reshape(x, shape), TO_LAYOUT[HWNC]), node),
-        )
+        """An operand that broadcasts against each chunk as it did against the batch."""
+        by_image = len(node.shape or ()) == 4 and (node.shape or ())[0] == self.batch
+        return node if node.chunked == by_image else self.converted(node)
+
+    def converted(self, node: Node) -> Node:
+        """Chunks for a whole tensor, and the other way round."""
+        other = Node(tf.identity, (node,), node.shape, not node.chunked, sizes=(self.batch,))
+        self.shared[other, "converted"] = node
+        return self.once((node, "converted"), lambda: other)

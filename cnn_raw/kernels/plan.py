@@ -13,7 +13,6 @@ from cnn_raw.startup import cores
 Sizes: TypeAlias = tuple[int, ...]  # how many images each chunk holds
 CHUNK = 2**19  # elements of a convolution's input and output together, which should stay in the cache
 BATCH = "batch"  # the group of everything that is fused chunk by chunk
-NHWC, HWNC = 0, 2  # a layout, named by where it keeps the batch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -22,8 +21,8 @@ class Node:
 
     function: Callable
     inputs: tuple["Node", ...] = ()
-    shape: tuple[int, ...] | None = None  # of the whole result; for images, in NHWC order
-    axis: int | None = None  # where each chunk of the result keeps the batch; None for one whole tensor
+    shape: tuple[int, ...] | None = None  # of the whole result
+    chunked: bool = False  # the result is a list of chunks, and not one whole tensor
     sizes: Sizes | None = None  # the chunks that it runs on; a fused node takes its inputs' chunks
     group: Hashable = None  # nodes of one group may be compiled into one function
     summed: bool = False  # the chunks' results are added up
@@ -34,7 +33,7 @@ class Node:
 
 def fused(function: Callable, *inputs: Node, **settings: Any) -> Node:
     """A step on each chunk that XLA compiles together with its neighbours."""
-    return Node(function, inputs, group=BATCH, **{"axis": HWNC, **settings})
+    return Node(function, inputs, group=BATCH, **{"chunked": True, **settings})
 
 
 def materialized(x: tf.Tensor) -> tf.Tensor:

@@ -25,8 +25,8 @@ def max_pool(op: tf.Operation, operands: Operands) -> Node | None:
 
     def candidates(x: tf.Tensor) -> list[tf.Tensor]:
         x = reframe(x, before, (rows * high, columns * wide), -np.inf)
-        x = tf.reshape(x, [rows, high, columns, wide, *x.shape[2:]])
-        return [x[:, u, :, v] for u in range(high) for v in range(wide)]
+        x = tf.reshape(x, [-1, rows, high, columns, wide, x.shape[3]])
+        return [x[:, :, u, :, v] for u in range(high) for v in range(wide)]
 
     def largest(x: tf.Tensor) -> tf.Tensor:
         return functools.reduce(tf.maximum, candidates(x))
@@ -39,10 +39,10 @@ def max_pool(op: tf.Operation, operands: Operands) -> Node | None:
         return tf.cast(winner, tf.int8)
 
     def spread(winner: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
-        places = np.arange(high * wide, dtype=np.int8).reshape(1, high, 1, wide, 1, 1)
-        apart = [rows, 1, columns, 1, *dy.shape[2:]]
+        places = np.arange(high * wide, dtype=np.int8).reshape(high, 1, wide, 1)
+        apart = [-1, rows, 1, columns, 1, dy.shape[3]]
         dx = tf.where(tf.reshape(winner, apart) == places, tf.reshape(dy, apart), 0)
-        dx = tf.reshape(dx, [rows * high, columns * wide, *dy.shape[2:]])
+        dx = tf.reshape(dx, [-1, rows * high, columns * wide, dy.shape[3]])
         return reframe(dx, [-b for b in before], x.shape[1:3], 0)
 
     images = operands.images(x)
@@ -54,12 +54,12 @@ def max_pool(op: tf.Operation, operands: Operands) -> Node | None:
 
 
 def reframe(x: tf.Tensor, before: list[int], size: tuple[int, int], fill: float) -> tf.Tensor:
-    """Moves HWNC images by `before`, then cuts or fills them to `size`."""
-    edges = [(b, s - b - old) for b, s, old in zip(before, size, x.shape[:2], strict=True)]
+    """Moves images by `before`, then cuts or fills them to `size`."""
+    edges = [(b, s - b - old) for b, s, old in zip(before, size, x.shape[1:3], strict=True)]
     if np.max(edges) > 0:
-        x = tf.pad(x, [*np.maximum(edges, 0).tolist(), [0, 0], [0, 0]], constant_values=fill)
+        x = tf.pad(x, [[0, 0], *np.maximum(edges, 0).tolist(), [0, 0]], constant_values=fill)
     top, left = (max(-b, 0) for b in before)
-    return x[top : top + size[0], left : left + size[1]] if np.min(edges) < 0 else x
+    return x[:, top : top + size[0], left : left + size[1]] if np.min(edges) < 0 else x
 
 
 RULES = {"MaxPool": max_pool, "MaxPoolGrad": max_pool, "AvgPool": direct, "AvgPoolGrad": direct}

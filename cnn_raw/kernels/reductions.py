@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.kernels.operands import Operands, static_shape
-from cnn_raw.kernels.plan import HWNC, NHWC, Node, fused, materialized
+from cnn_raw.kernels.plan import Node, fused, materialized
 
 
 def reduction(op: tf.Operation, operands: Operands) -> Node | None:
@@ -45,7 +45,7 @@ def channel_sums(x: tf.Tensor, operands: Operands) -> Node:
         if centre.shape.rank <= 1 and images.shape == x.shape:
             return squared_distances(operands.images(images), operands.whole(centre), operands)
     node = operands.images(x)
-    return operands.once((node, "sums"), lambda: fused(sum_chunk, node, axis=None, summed=True))
+    return operands.once((node, "sums"), lambda: fused(sum_chunk, node, chunked=False, summed=True))
 
 
 def squared_distances(x: Node, centre: Node, operands: Operands) -> Node:
@@ -64,7 +64,7 @@ def squared_distances(x: Node, centre: Node, operands: Operands) -> Node:
         (count, first, second), c = tf.unstack(moments), tf.cast(centre, tf.float64)
         return tf.cast(tf.maximum(second - c * (2 * first - c * count), 0), centre.dtype)
 
-    return Node(total, (fused(moments, x, axis=None, summed=True), centre))
+    return Node(total, (fused(moments, x, chunked=False, summed=True), centre))
 
 
 def sum_chunk(x: tf.Tensor) -> tf.Tensor:
@@ -81,12 +81,8 @@ def within_images(op: tf.Operation, axes: list[int], operands: Operands) -> Node
         x = fused(materialized, x, shape=x.shape, keep=True)
         operands.nodes[op.inputs[0].name] = x
     reduce = getattr(tf, f"reduce_{op.type.lower()}")
-    turned = [axis - 1 if axis < 3 else axis for axis in axes]
-    kept = fused(functools.partial(reduce, axis=turned, keepdims=True), x, axis=HWNC)
-    rows = fused(
-        lambda y: tf.reshape(tf.transpose(y, [2, 0, 1, 3]), (-1, *shape[1:])), kept, axis=NHWC, shape=shape
-    )
-    return operands.joined(rows)
+    keepdims = op.get_attr("keep_dims")
+    return operands.joined(fused(functools.partial(reduce, axis=axes, keepdims=keepdims), x, shape=shape))
 
 
 RULES = dict.fromkeys(("Sum", "Mean", "Max", "Min"), reduction)
