@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import tensorflow as tf
 
@@ -16,7 +17,7 @@ from cnn_raw.errors import UserError
 
 HOST = "/CPU:0"
 TOO_LATE = (
-    "TensorFlow was already running, so the fast CPU kernels are off. To get them, call "
+    "TensorFlow was already running, with threads that slow the fast CPU kernels. For their full speed, call "
     "cnn_raw.startup.tune(fast=True) before your first TensorFlow operation"
 )
 
@@ -27,6 +28,7 @@ class Machine:
     fast: bool = False
     eager: bool = False
     strategy: tf.distribute.Strategy | None = None
+    late: bool = False  # TensorFlow splits each operation over its threads, which changes the rounding
 
     @property
     def kernels(self) -> str:
@@ -39,7 +41,9 @@ class Machine:
     def __str__(self) -> str:
         place = self.device[1:] if "GPU" in self.device else f"CPU ({startup.cores()} cores)"
         replicas = f", {self.strategy.num_replicas_in_sync} replicas" if self.strategy else ""
-        return f"{place}{replicas}, {self.kernels} kernels" + ", eager" * self.eager
+        return (
+            f"{place}{replicas}, {self.kernels} kernels" + ", eager" * self.eager + ", late start" * self.late
+        )
 
     def scope(self) -> contextlib.AbstractContextManager:
         """Variables made inside live on the device, or on every replica."""
@@ -55,13 +59,14 @@ class Machine:
 
         if self.eager:
             return placed
-        graphs: dict[tuple, Callable] = {}
+        graphs: dict[tuple, Any] = {}
 
         def call(*tensors: tf.Tensor) -> object:
             shapes = tuple(tuple(tensor.shape) for tensor in tensors)
             if shapes not in graphs:  # without AutoGraph, a traceback shows the lines that were written
                 graphs[shapes] = tf.function(placed, autograph=False).get_concrete_function(*tensors)
-            return graphs[shapes](*tensors)
+            graph = graphs[shapes]  # calling it the usual way would spend 0.1 ms on checking the shapes again
+            return graph.inference_fn.call_preflattened([*tensors, *graph.captured_inputs])
 
         return call
 
@@ -86,13 +91,12 @@ def choose_machine(
     cluster = training is not None and distribution.in_cluster()
     fast = kernels == "auto" and kind == "CPU" and replicas == 1 and not (eager or cluster)
     fast = fast and training in (None, "float32")
-    if not startup.tune(fast):
+    if late := not startup.tune(fast):
         warnings.warn(TOO_LATE, stacklevel=1)
-        fast = False
     if cluster:
         return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
     strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
-    return Machine(f"/{kind}:{first}", fast, eager, strategy)
+    return Machine(f"/{kind}:{first}", fast, eager, strategy, late)
 
 
 def find_device(wanted: str, count: int) -> tuple[str, int]:

@@ -11,7 +11,7 @@ from cnn_raw.engine.devices import Machine
 
 def batch_rows(shape: tuple[int, ...]) -> int:
     """Images a batch: 128 small ones, and fewer as they grow."""
-    return int(np.clip(2**19 // (shape[0] * shape[1]), 2, 128))
+    return min(max(2**19 // (shape[0] * shape[1]), 2), 128)
 
 
 def padded_rows(split: data.Split) -> int:
@@ -28,7 +28,7 @@ class Classifier:
     """A model behind its normalizer. `mirror` lets test-time augmentation use mirror images."""
 
     def __init__(self, model: nn.Layer, normalize: data.Normalizer, machine: Machine, mirror: bool) -> None:
-        self.model, self.normalize, self.mirror, self.overlap = model, normalize, mirror, machine.fast
+        self.model, self.normalize, self.mirror, self.fast = model, normalize, mirror, machine.fast
         self.forward = machine.compile(
             lambda pixels: model(normalize(pixels), training=False, seed=None), accelerate=True
         )
@@ -40,11 +40,15 @@ class Classifier:
         def batch(start: int) -> np.ndarray:
             # The last image fills the last batch up, so that one graph serves all.
             pixels = tf.constant(split.take(np.minimum(np.arange(start, start + size), len(split) - 1)))
-            views = data.views(pixels, self.mirror) if tta else [pixels]
-            return np.mean([self.forward(view).numpy() for view in views], 0)
+            if not tta:
+                return self.forward(pixels).numpy()
+            return np.mean([self.forward(view).numpy() for view in data.views(pixels, self.mirror)], 0)
 
+        if self.fast and len(split) == size == 1:  # too little work to hand to other threads
+            with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+                return batch(0)
         first, rest = batch(0), range(size, len(split), size)  # the first traces the graph, so it runs alone
-        if not (self.overlap and rest):
+        if not (self.fast and rest):
             return np.concatenate([first, *map(batch, rest)])[: len(split)]
         with ThreadPoolExecutor(2) as threads:  # a second batch fills the cores while one starts or ends
             return np.concatenate([first, *threads.map(batch, rest)])[: len(split)]

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from cnn_raw.kernels.emission import emit
+from cnn_raw.kernels.loops.operation import finish
 from cnn_raw.kernels.lowering import Lowering
 from cnn_raw.kernels.plan import Node
 from cnn_raw.kernels.warm_up import reserve_huge_pages
@@ -18,15 +19,14 @@ from cnn_raw.kernels.warm_up import reserve_huge_pages
 def accelerate(function: Callable) -> Callable:
     """`function`, rewritten for the CPU. Call the result inside a `tf.function`, with nests of tensors.
 
-    The first 4-D argument is the batch of images. Nothing changes without one, for a single image, or
-    where a shape is unknown.
+    The first 4-D argument is the batch of images. Nothing changes without one, or where a shape is unknown.
     """
 
     def rewritten(*arguments: Any) -> Any:
         given = [a for a in tf.nest.flatten(arguments, expand_composites=True) if tf.is_tensor(a)]
         images = [a for a in given if a.shape.rank == 4]
         known = all(a.shape.is_fully_defined() for a in given)
-        if tf.executing_eagerly() or not (known and images and images[0].shape[0] > 1):
+        if tf.executing_eagerly() or not (known and images and images[0].shape[0]):
             return function(*arguments)
         reserve_huge_pages()
         traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
@@ -37,6 +37,7 @@ def accelerate(function: Callable) -> Callable:
         outputs = iter(traced.outputs)
         wanted: list[Node] = [lowering.whole(next(outputs)) for r in results if r is not None]
         values = iter(emit([*wanted, *lowering.effects]))
+        finish()
         flat = [None if r is None else next(values) for r in results]
         return tf.nest.pack_sequence_as(traced.structured_outputs, flat, expand_composites=True)
 

@@ -2,22 +2,26 @@
 
 import itertools
 import math
+from collections.abc import Callable
 
 import tensorflow as tf
 
 from cnn_raw.kernels import direct
 from cnn_raw.kernels.loops.arrays import padded
-from cnn_raw.kernels.loops.code import LANES
-from cnn_raw.kernels.loops.operation import run
+from cnn_raw.kernels.loops.operation import AVAILABLE, run
 from cnn_raw.kernels.loops.transforms import MOST_POINTS
 from cnn_raw.kernels.loops.windows import Sliding, windows, windows_filter_gradient
 from cnn_raw.kernels.loops.winograd import Tiling, winograd, winograd_filter_gradient
 from cnn_raw.kernels.operands import Operands
 from cnn_raw.kernels.plan import CHUNK, Node, chunk_sizes
 
+FEW = 4  # input channels, up to which no transform pays
 BLOCK = 32  # tiles that share one transform of the filter
-TRANSFORM, FILTER = 10, 4  # what a point of an image and of a filter cost to transform, in multiplications
-LOOPS = {Sliding: (windows, windows_filter_gradient), Tiling: (winograd, winograd_filter_gradient)}
+TRANSFORM, FILTER = 12, 8  # what a point of an image and of a filter cost to transform, in multiplications
+LOOPS: dict[type, tuple[Callable, Callable]] = {
+    Sliding: (windows, windows_filter_gradient),
+    Tiling: (winograd, winograd_filter_gradient),
+}
 
 
 def convolution(op: tf.Operation, operands: Operands) -> Node | None:
@@ -30,7 +34,7 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
     strides, backward = tuple(op.get_attr("strides")[1:3]), op.type == "Conv2DBackpropInput"
     ordinary = set(op.get_attr("dilations")) == {1} and op.get_attr("padding") != b"EXPLICIT"
     ordinary &= x.shape[3] == w.shape[2] and x.dtype == tf.float32 and not (backward and strides != (1, 1))
-    if not (ordinary and direct.on_batch(op, operands)):
+    if not (AVAILABLE and ordinary and y.shape.num_elements() and direct.on_batch(op, operands)):
         return direct.direct(op, operands)
     before = tuple(
         max((outputs - 1) * stride + taps - inputs, 0) // 2
@@ -39,7 +43,7 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
     # The three passes share their chunks, which hold a block of tiles even where that overflows the cache.
     tiles = math.prod(math.ceil(side / 8) for side in y.shape[1:3])
     pixels = math.prod(x.shape[1:]) + math.prod(y.shape[1:])
-    sizes = chunk_sizes(operands.batch, max(CHUNK / pixels, BLOCK / tiles * (w.shape[2] >= LANES)))
+    sizes = chunk_sizes(operands.batch, max(CHUNK / pixels, BLOCK / tiles * (w.shape[2] > FEW)))
     shape, summed, taps = tuple(op.outputs[0].shape), op.type == "Conv2DBackpropFilter", tuple(w.shape)
     if backward:  # dx is dy convolved with the filter turned round
         turned = Node(lambda w: tf.transpose(tf.reverse(w, [0, 1]), [0, 1, 3, 2]), (operands.whole(w),))
@@ -59,7 +63,7 @@ def cheapest(images: int, sides: tuple[int, int], w: tuple[int, ...], sliding: S
     """Counts each method's multiplications, for a chunk of images whose outputs have these sides."""
     channels, filters = w[2], padded(w[3])
     work: dict[Sliding | Tiling, float] = {sliding: images * math.prod((*sides, *w[:2])) * channels * filters}
-    if sliding.strides == (1, 1) and min(w[:2]) > 1:
+    if sliding.strides == (1, 1) and min(w[:2]) > 1 and channels > FEW:
         for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in w[:2])):
             tiles = images * math.prod(math.ceil(n / m) for n, m in zip(sides, tile, strict=True))
             points = math.prod(m + taps - 1 for m, taps in zip(tile, w, strict=False))

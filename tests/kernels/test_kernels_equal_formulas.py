@@ -1,13 +1,11 @@
 """The fast kernels against the same function traced as it stands."""
 
-import itertools
-
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from cnn_raw import kernels, nn, optim
-from cnn_raw.kernels import convolution, emission, plan, warm_up, winograd
+from cnn_raw.kernels import convolution, emission, plan, warm_up
 
 TOLERANCE = 3e-4  # of the largest value
 
@@ -53,8 +51,29 @@ def test_convolutions_of_random_shapes(seed):
     rng = np.random.default_rng(seed)
     size, stride = int(rng.choice([1, 2, 3, 3, 3, 3, 5])), int(rng.choice([1, 1, 1, 2]))
     layer = nn.Conv2D(int(rng.integers(1, 40)), size, stride=stride, padding=rng.choice(["SAME", "VALID"]))
-    shape = rng.integers(2, 8), *rng.integers(size, 34, 2), rng.choice([1, 3, 17, 32])
+    shape = rng.integers(1, 8), *rng.integers(size, 34, 2), rng.choice([1, 3, 17, 32])
     assert_agree(*passes(layer, noise(*shape)))
+
+
+@pytest.mark.parametrize("taps", [(1, 3), (3, 2), (5, 3), (4, 4), (7, 7)])
+def test_filters_that_are_not_square_or_odd_or_small(taps):
+    def both(x, w):
+        with tf.GradientTape() as tape:
+            tape.watch([x, w])
+            y = tf.nn.conv2d(x, w, 1, "SAME")
+            loss = tf.reduce_sum(tf.sin(y / 20))
+        return [y, *tape.gradient(loss, [x, w])]
+
+    assert_agree(
+        both, [tf.constant(noise(*shape), tf.float32) for shape in ((6, 17, 12, 24), (*taps, 24, 20))]
+    )
+
+
+def test_tensorflow_convolves_where_it_hides_its_c_interface(monkeypatch):
+    monkeypatch.setattr(convolution, "AVAILABLE", False)
+    function, arguments = passes(nn.Conv2D(8), noise(4, 8, 8, 8))
+    assert "Conv2D" in operations(function, arguments)
+    assert_agree(function, arguments)
 
 
 @pytest.mark.parametrize("side", [8, 32])
@@ -62,16 +81,6 @@ def test_the_largest_tiles_on_wide_positive_inputs(side):
     function, arguments = passes(nn.Conv2D(64), np.abs(noise(256 // side, side, side, 128)))
     assert not any(name.startswith("Conv2D") for name in operations(function, arguments))
     assert_agree(function, arguments)
-
-
-@pytest.mark.parametrize(("taps", "outputs"), list(itertools.product([2, 3, 5], [1, 5, 8, 13])))
-def test_the_transforms_are_exact_in_float64(taps, outputs):
-    axis = winograd.Axis(outputs + taps - 1, outputs, taps, 0, -(-outputs // (11 - taps)))
-    x, w = noise(axis.inputs), noise(taps)
-    u = np.repeat(winograd.evaluation(axis.points, taps) @ w, axis.tiles)
-    np.testing.assert_allclose(
-        axis.of_outputs().T @ (u * (axis.of_inputs() @ x)), np.correlate(x, w), atol=1e-10
-    )
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -110,15 +119,16 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_layers_in_a_row_on_uneven_chunks(name, monkeypatch):
+@pytest.mark.parametrize(("name", "batch"), [*((name, 7) for name in NETWORKS), ("norm", 1), ("own", 1)])
+def test_layers_in_a_row_on_uneven_chunks(name, batch, monkeypatch):
     monkeypatch.setattr(convolution, "CHUNK", 2**12)
-    monkeypatch.setattr(convolution, "WIDE", 0)
-    assert_agree(*passes(nn.Sequential(*NETWORKS[name]()), noise(7, 9, 6, 3)))
+    monkeypatch.setattr(convolution, "BLOCK", 3)
+    assert_agree(*passes(nn.Sequential(*NETWORKS[name]()), noise(batch, 9, 6, 3)))
 
 
-def test_inference():
-    assert_agree(*passes(nn.Sequential(*NETWORKS["norm"]()), noise(4, 8, 8, 3), training=False))
+@pytest.mark.parametrize("batch", [1, 4])
+def test_inference(batch):
+    assert_agree(*passes(nn.Sequential(*NETWORKS["norm"]()), noise(batch, 8, 8, 3), training=False))
 
 
 @pytest.mark.parametrize(("batch", "inputs", "units"), [(33, 1500, 401), (1500, 129, 101)])
@@ -169,7 +179,7 @@ def test_chunks_cover_the_batch_on_any_number_of_cores(cores, monkeypatch):
         first, second = plan.chunk_sizes(batch, 3), plan.chunk_sizes(batch, 20)
         assert sum(first) == batch and min(first) >= max(max(first) - 1, 1)
         assert len(first) % min(cores, batch) == 0
-        parts = emission.regroup(tf.split(tf.range(batch), first), second, 0)
+        parts = emission.regroup(tf.split(tf.range(batch), first), second)
         assert tuple(map(len, parts)) == second
         assert tf.concat(parts, 0).numpy().tolist() == list(range(batch))
     assert_agree(*passes(nn.Sequential(conv(), nn.BatchNorm(), conv()), noise(4, 5, 5, 3)))

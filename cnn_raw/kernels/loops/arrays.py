@@ -5,7 +5,19 @@ import math
 import numpy as np
 from llvmlite import ir
 
-from cnn_raw.kernels.loops.code import FLOAT, INT, LANES, LONG, POINTER, VECTOR, VOID, Code, Index, Position, Vector
+from cnn_raw.kernels.loops.code import (
+    FLOAT,
+    INT,
+    LANES,
+    LONG,
+    POINTER,
+    VECTOR,
+    VOID,
+    Code,
+    Index,
+    Position,
+    Vector,
+)
 
 LINE = 16  # floats in a line of the cache
 
@@ -48,14 +60,24 @@ class Array:
         if self.shape[-1] % LANES == 0:
             code.builder.store(value.llvm, address, align=4)
         else:
-            code.call(f"llvm.masked.store.v{LANES}f32.p0", VOID, value.llvm, address, INT(4), self.lanes(index[-1]))
+            code.call(
+                f"llvm.masked.store.v{LANES}f32.p0", VOID, value.llvm, address, INT(4), self.lanes(index[-1])
+            )
 
     def one(self, *index: Index) -> Vector:
         """A single element, in every lane."""
         return Vector(self.code, self.code.spread(self.code.builder.load(self.address(index), typ=FLOAT)))
 
-    def reshaped(self, *shape: int) -> "Array":
-        return Array(self.code, self.start, shape)
+    def view(self, corner: tuple[Index, ...], *axes: tuple[int, int]) -> "Array":
+        """The same memory from `corner` on, with a (size, stride) for each axis."""
+        view = Array(self.code, self.address(corner), tuple(size for size, _ in axes))
+        view.strides = [stride for _, stride in axes]
+        return view
+
+    def part(self, first: Index) -> "Array":
+        """self[first]"""
+        corner = first, *[0] * (len(self.shape) - 1)
+        return self.view(corner, *zip(self.shape[1:], self.strides[1:], strict=True))
 
     def clear(self) -> None:
         self.code.call("memset", POINTER, self.start, INT(0), LONG(self.shape[0] * self.strides[0] * 4))

@@ -14,7 +14,13 @@ from llvmlite import binding, ir
 FEATURES = binding.get_host_cpu_features()
 LANES = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4  # floats in a register
 REGISTERS = 16 if FEATURES.get("sse2") and LANES < 16 else 32
-INT, LONG, FLOAT, POINTER, VOID = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.PointerType(), ir.VoidType()
+INT, LONG, FLOAT, POINTER, VOID = (
+    ir.IntType(32),
+    ir.IntType(64),
+    ir.FloatType(),
+    ir.PointerType(),
+    ir.VoidType(),
+)
 VECTOR = ir.VectorType(FLOAT, LANES)
 constant = functools.cache(VECTOR)  # spelling one out takes a while
 Index: TypeAlias = "Position | int"
@@ -90,20 +96,21 @@ class Code:
         builder.cbranch(builder.icmp_signed("<", following, LONG(stop)), body, after)
         builder.position_at_end(after)
 
-    def sums(self, sizes: tuple[int, ...], count: int, add: Callable, start: Any = None) -> list[Vector]:
-        """`count` totals in registers, from zero: totals = add(totals, *index) for each index below `sizes`."""
-        totals, before = start or [Vector(self, VECTOR(None))] * count, self.builder.block
+    def sums(
+        self, sizes: tuple[int, ...], add: Callable, totals: list[Vector], *outer: Index
+    ) -> list[Vector]:
+        """totals = add(totals, *index), for each index below `sizes`. The totals stay in registers."""
+        if not sizes:
+            return add(totals, *outer)
+        if sizes[0] == 1:
+            return self.sums(sizes[1:], add, totals, *outer, 0)
+        before, start = self.builder.block, totals
         for i in self.range(sizes[0]):
-            carried = [self.builder.phi(VECTOR) for _ in totals] if isinstance(i, Position) else []
-            for phi, total in zip(carried, totals, strict=False):
-                phi.add_incoming(total.llvm, before)
-            totals = [Vector(self, phi) for phi in carried] or totals
-            if sizes[1:]:
-                totals = self.sums(sizes[1:], count, lambda totals, *rest: add(totals, i, *rest), totals)
-            else:
-                totals = add(totals, i)
-            for phi, total in zip(carried, totals, strict=False):
-                phi.add_incoming(total.llvm, self.builder.block)
+            carried = [self.builder.phi(VECTOR) for _ in start]
+            totals = self.sums(sizes[1:], add, [Vector(self, phi) for phi in carried], *outer, i)
+            for phi, first, following in zip(carried, start, totals, strict=True):
+                phi.add_incoming(first.llvm, before)
+                phi.add_incoming(following.llvm, self.builder.block)
         return totals
 
     def once(self, instruction: str, *arguments: Any) -> ir.Value:

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import tensorflow as tf
@@ -14,39 +15,48 @@ from cnn_raw.kernels.loops.arrays import Array
 from cnn_raw.kernels.loops.code import FEATURES, INT, LONG, POINTER, VOID, Code
 
 TENSORFLOW = ctypes.CDLL(_pywrap_tensorflow_internal.__file__)
+AVAILABLE = hasattr(TENSORFLOW, "TF_NewKernelBuilder")  # a build may keep its C interface to itself
 NUMBERS = itertools.count()
+COMPILER = ThreadPoolExecutor(1)  # starts its thread when first used
+ENGINES: list[Future] = []  # they own the machine code, which TensorFlow may call until the process ends
 
 
 def run(loops: Callable, settings: Any, a: tf.Tensor, b: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
-    """The result of loops(code, settings, a, b, result), which has `shape`. All are float32."""
-    name, _ = operation(loops, settings, tuple(a.shape), tuple(b.shape), shape)
+    """What loops(code, settings, a, b, result) writes, in float32. Call `finish` before running the graph."""
+    name = operation(loops, settings, tuple(a.shape), tuple(b.shape), shape)
     result = tf.compat.v1.get_default_graph().create_op(name, [a, b], [tf.float32] * 2).outputs[0]
     result.set_shape(shape)
     return result
 
 
+def finish() -> None:
+    """Waits for the compiler."""
+    for engine in ENGINES:
+        engine.result()
+
+
 @functools.cache
-def operation(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> tuple[str, object]:
-    """The name of a new operation, and its machine code, which the cache keeps alive."""
-    module, name = ir.Module(), f"{loops.__name__.title().replace('_', '')}Loops{next(NUMBERS)}"
-    code = Code(module, "loops", 4)
+def operation(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> str:
+    """The name of a new operation. It compiles on another core, while tracing goes on."""
+    name, code = f"{loops.__name__.title().replace('_', '')}{next(NUMBERS)}", traced(loops, settings, *shapes)
+    wrap(code, shapes[-1])
+    declare(name)
+    ENGINES.append(COMPILER.submit(implement, name, str(code.function.module)))
+    return name
+
+
+def traced(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> Code:
+    """The function loops(a, b, result, workspace)."""
+    code = Code(ir.Module(), "loops", 4)
     loops(code, settings, *(Array(code, *pair) for pair in zip(code.function.args, shapes, strict=False)))
     code.builder.ret_void()
-    wrap(code, shapes[-1])
-    engine = compiled(module)
-    register(name, engine.get_function_address("compute"))
-    return name, engine
+    return code
 
 
 def wrap(loops: Code, shape: tuple[int, ...]) -> None:
     """Adds the function that TensorFlow calls. The workspace is a second output, which nothing reads."""
     code = Code(loops.function.module, "compute", 2)
-    builder, context = code.builder, code.function.args[1]
-
-    def call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        binding.add_symbol(name, ctypes.cast(TENSORFLOW[name], ctypes.c_void_p).value)
-        return code.call(name, result, *arguments)
-
+    builder, call, context = code.builder, code.call, code.function.args[1]
     status, slot, tensors = call("TF_NewStatus", POINTER), builder.alloca(LONG, 4), []
     slot.type = POINTER
     for k in range(2):
@@ -66,27 +76,42 @@ def wrap(loops: Code, shape: tuple[int, ...]) -> None:
     builder.ret_void()
 
 
-def compiled(module: ir.Module) -> binding.ExecutionEngine:
+def declare(name: str) -> None:
+    definition = call_c("TF_NewOpDefinitionBuilder", name.encode())
+    for side, tensor in (("Input", "a"), ("Input", "b"), ("Output", "result"), ("Output", "workspace")):
+        call_c(f"TF_OpDefinitionBuilderAdd{side}", definition, f"{tensor}: float".encode())
+    unknown = TENSORFLOW.TF_ShapeInferenceContextSetUnknownShape
+    call_c("TF_OpDefinitionBuilderSetShapeInferenceFunction", definition, unknown)
+    register("TF_RegisterOpDefinition", definition)
+
+
+def compiled(instructions: str) -> binding.ExecutionEngine:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        binding.get_host_cpu_name(), FEATURES.flatten(), opt=2, jit=True
-    )
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(binding.get_host_cpu_name(), FEATURES.flatten(), jit=True)
+    module = binding.parse_assembly(instructions)
+    for function in module.functions:
+        if function.name.startswith("TF_"):
+            binding.add_symbol(function.name, ctypes.cast(TENSORFLOW[function.name], ctypes.c_void_p).value)
+    engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return engine
 
 
-def register(name: str, compute: int) -> None:
-    def call(function: str, *arguments: Any) -> ctypes.c_void_p:
-        return ctypes.c_void_p(ctypes.CFUNCTYPE(ctypes.c_void_p)((function, TENSORFLOW))(*arguments))
+def implement(name: str, instructions: str) -> binding.ExecutionEngine:
+    engine = compiled(instructions)
+    compute = ctypes.c_void_p(engine.get_function_address("compute"))
+    kernel = call_c("TF_NewKernelBuilder", name.encode(), b"CPU", None, compute, None)
+    register("TF_RegisterKernelBuilder", name.encode(), kernel)
+    return engine
 
-    status, definition = call("TF_NewStatus"), call("TF_NewOpDefinitionBuilder", name.encode())
-    for side, tensor in (("Input", "a"), ("Input", "b"), ("Output", "result"), ("Output", "workspace")):
-        call(f"TF_OpDefinitionBuilderAdd{side}", definition, f"{tensor}: float".encode())
-    unknown = TENSORFLOW.TF_ShapeInferenceContextSetUnknownShape
-    call("TF_OpDefinitionBuilderSetShapeInferenceFunction", definition, unknown)
-    call("TF_RegisterOpDefinition", definition, status)
-    kernel = call("TF_NewKernelBuilder", name.encode(), b"CPU", None, ctypes.c_void_p(compute), None)
-    call("TF_RegisterKernelBuilder", name.encode(), kernel, status)
-    call("TF_DeleteStatus", status)
+
+def register(function: str, *arguments: Any) -> None:
+    status = call_c("TF_NewStatus")
+    call_c(function, *arguments, status)
+    call_c("TF_DeleteStatus", status)
+
+
+def call_c(function: str, *arguments: Any) -> ctypes.c_void_p:
+    return ctypes.c_void_p(ctypes.CFUNCTYPE(ctypes.c_void_p)((function, TENSORFLOW))(*arguments))

@@ -1,10 +1,12 @@
 """The matrix product inside every convolution."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 
-from cnn_raw.kernels.loops.arrays import padded
-from cnn_raw.kernels.loops.code import LANES, REGISTERS, Code, Index, Vector
+from cnn_raw.kernels.loops.arrays import Array, padded
+from cnn_raw.kernels.loops.code import LANES, REGISTERS, Index, Vector, constant
 
 
 def panel_width(filters: int) -> int:
@@ -13,26 +15,24 @@ def panel_width(filters: int) -> int:
     return LANES * max(n for n in range(1, REGISTERS // 8 + 2) if vectors % n == 0)
 
 
-def most_rows(width: int) -> int:
-    """So many rows of sums fit into the registers, beside one row of the right-hand matrix."""
-    vectors = width // LANES
-    return min((REGISTERS - 1 - vectors) // vectors, 12)
+def product(left: Array, right: Array, first: Index, width: int) -> Iterator[tuple]:
+    """Yields (r, k, the sum over d of left[r, *d] * right[*d, first + k]), for each r and k < width.
 
+    It sums as many rows at once as fit into the registers, so that each load serves many multiplications.
+    """
+    code, rows, columns = left.code, left.shape[0], range(0, width, LANES)
 
-def product(
-    code: Code, rows: int, depth: tuple[int, ...], width: int, left: Callable, right: Callable
-) -> Iterator[tuple]:
-    """Yields (r, k, the sum over d of left(r, *d) * right(*d, k)), for each row and each vector of columns."""
-    groups = -(-rows // most_rows(width))
+    def add(group: list[Index], totals: list[Vector], *d: Index) -> list[Vector]:
+        vectors, sums = [right[(*d, first + k)] for k in columns], iter(totals)
+        factors = (left.one(r, *d) for r in group)
+        return [next(sums) + factor * vector for factor in factors for vector in vectors]
+
+    groups = math.ceil(rows / min((REGISTERS - 1) // len(columns) - 1, 12))
     height, taller = divmod(rows, groups)  # `taller` groups have one row more
-    for first, count, size in ((0, taller, height + 1), (taller * (height + 1), groups - taller, height)):
+    for start, count, size in ((0, taller, height + 1), (taller * (height + 1), groups - taller, height)):
         for top in code.range(count * size, size):
-            places = list(itertools.product([top + first + r for r in range(size)], range(0, width, LANES)))
-
-            def add(totals: list[Vector], *d: Index) -> list[Vector]:
-                vectors, sums = [right(*d, k) for k in range(0, width, LANES)], iter(totals)
-                factors = (left(top + first + r, *d) for r in range(size))
-                return [next(sums) + factor * vector for factor in factors for vector in vectors]
-
-            for (row, k), total in zip(places, code.sums(depth, len(places), add), strict=True):
-                yield row, k, total
+            group = [start + top + r for r in range(size)]
+            zeros = [Vector(code, constant(0))] * (size * len(columns))
+            totals = code.sums(right.shape[:-1], functools.partial(add, group), zeros)
+            for (r, k), total in zip(itertools.product(group, columns), totals, strict=True):
+                yield r, k, total

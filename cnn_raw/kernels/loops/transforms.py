@@ -60,4 +60,7 @@ def back(matrix: np.ndarray, values: Sequence) -> list:
     alone = 2 - len(matrix) % 2
     pairs = list(zip(values[alone::2], values[alone + 1 :: 2], strict=True))
     merged = [*values[:alone], *(a + b for a, b in pairs)], [*values[:alone], *(a - b for a, b in pairs)]
-    return [weighted(column, merged[k % 2]) for k, column in enumerate(np.delete(matrix, np.s_[alone + 1 :: 2], 0).T.tolist())]
+    return [
+        weighted(column, merged[k % 2])
+        for k, column in enumerate(np.delete(matrix, np.s_[alone + 1 :: 2], 0).T.tolist())
+    ]

@@ -9,52 +9,48 @@ from cnn_raw.kernels.loops.product import panel_width, product
 
 
 class Sliding(NamedTuple):
-    strides: tuple[int, int]
-    before: tuple[int, int]  # zeros ahead of the first input
+    strides: tuple[int, ...]
+    before: tuple[int, ...]  # zeros ahead of the first input
 
 
 def framed(code: Code, sliding: Sliding, x: Array, w: Array) -> Iterator[tuple[Index, Array]]:
-    """Each image with zeros around it, as [row, column * channel], where a row of a window is contiguous."""
+    """Each image with zeros around it, as [row, column * channel]: a row of a window is then contiguous."""
     (images, height, width, channels), (top, left) = x.shape, sliding.before
-    frame = scratch(code, top + height + w.shape[0], padded((left + width + w.shape[1]) * channels + LANES))
+    frame = scratch(code, top + height + w.shape[0], padded((left + width + w.shape[1]) * channels) + LANES)
     frame.clear()
     for n in code.range(images):
         for i in code.range(height):
+            row = x.view((n, i, 0, 0), (width * channels, 1))
             for c in code.range(width * channels, LANES):
-                frame[i + top, c + left * channels] = x.reshaped(images, height, width * channels)[n, i, c]
+                frame[top + i, left * channels + c] = row[(c,)]
         yield n, frame
 
 
 def windows(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
+    """Row i of y = its windows, [column, u, v * channel], times w."""
     (high, wide, channels, filters), (down, across) = w.shape, sliding.strides
-    width, w_rows = panel_width(filters), w.reshaped(high, wide * channels, filters)
+    (_, rows, columns, _), width, run = y.shape, panel_width(filters), wide * channels
+    taps = w.view((0, 0, 0, 0), (high, run * filters), (run, filters), (filters, 1))
     for n, frame in framed(code, sliding, x, w):
         for panel in code.range(filters, width):
-            for i in code.range(y.shape[1]):
-                for j, k, total in product(
-                    code,
-                    y.shape[2],
-                    (high, wide * channels),
-                    width,
-                    lambda j, u, c: frame.one(i * down + u, j * (across * channels) + c),
-                    lambda u, c, k: w_rows[u, c, panel + k],
-                ):
+            for i in code.range(rows):
+                seen = frame.view(
+                    (i * down, 0), (columns, across * channels), (high, frame.strides[0]), (run, 1)
+                )
+                for j, k, total in product(seen, taps, panel, width):
                     y[n, i, j, panel + k] = total
 
 
 def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, dw: Array) -> None:
+    """Row u of dw = what it sees, [v * channel, row, column], times dy."""
     (high, wide, channels, filters), (down, across) = dw.shape, sliding.strides
-    width, dw_rows = panel_width(filters), dw.reshaped(high, wide * channels, filters)
+    (_, rows, columns, _), width, run = dy.shape, panel_width(filters), wide * channels
     dw.clear()
     for n, frame in framed(code, sliding, x, dw):
         for panel in code.range(filters, width):
             for u in code.range(high):
-                for c, k, total in product(
-                    code,
-                    wide * channels,
-                    dy.shape[1:3],
-                    width,
-                    lambda c, i, j: frame.one(i * down + u, j * (across * channels) + c),
-                    lambda i, j, k: dy[n, i, j, panel + k],
-                ):
-                    dw_rows[u, c, panel + k] += total
+                seen = frame.view(
+                    (u, 0), (run, 1), (rows, down * frame.strides[0]), (columns, across * channels)
+                )
+                for c, k, total in product(seen, dy.part(n), panel, width):
+                    dw[u, 0, c, panel + k] += total  # c runs on into the next taps

@@ -1,7 +1,7 @@
 """Winograd's convolution and its filter gradient, on a block of tiles at a time, which stays in the cache."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ from cnn_raw.kernels.loops.transforms import back, forth, transforms, weighted
 
 
 class Tiling(NamedTuple):
-    tile: tuple[int, int]  # outputs, down and across
-    before: tuple[int, int]  # zeros ahead of the first input
+    tile: tuple[int, ...]  # outputs, down and across
+    before: tuple[int, ...]  # zeros ahead of the first input
     block: int  # the most tiles that are transformed together
 
 
@@ -23,15 +23,15 @@ class Tiles:
 
     def __init__(self, code: Code, tiling: Tiling, w: Array, y: Array) -> None:
         self.code, self.tiling = code, tiling
-        self.down, self.across = (transforms(*pair) for pair in zip(tiling.tile, w.shape, strict=False))
+        self.down, self.across = map(transforms, tiling.tile, w.shape)
         self.points = len(self.down.taps), len(self.across.taps)
         self.rows, self.columns = (math.ceil(n / m) for n, m in zip(y.shape[1:3], tiling.tile, strict=True))
-        total = y.shape[0] * self.rows * self.columns
-        self.block = math.ceil(total / math.ceil(total / tiling.block))
-        self.blocks = code.range(total, self.block)
+        self.count = y.shape[0] * self.rows * self.columns
+        self.block = math.ceil(self.count / math.ceil(self.count / tiling.block))
+        self.half = scratch(code, *self.points, LANES)  # a tile, transformed along one axis
 
-    def scratch(self, channels: int) -> Array:
-        """[point, tile, channel]"""
+    def transformed(self, channels: int) -> Array:
+        """Room for one block: [point, tile, channel]."""
         return scratch(self.code, math.prod(self.points), self.block, padded(channels))
 
     def corners(self, first: Index) -> Iterator[tuple]:
@@ -42,81 +42,90 @@ class Tiles:
             yield t, n, row * self.tiling.tile[0], column * self.tiling.tile[1]
 
     def transform(self, side: str, images: Array, first: Index, channel: Index, result: Array) -> None:
-        """result[:, t] = M @ tile t @ M.T, for the channels from `channel` on."""
-        code, (down, across) = self.code, (getattr(axis, side) for axis in (self.down, self.across))
-        up, back_by = self.tiling.before if side == "inputs" else (0, 0)
-        half = scratch(code, down.shape[1], len(across), LANES)
+        """result[:, t] = M @ tile t @ M.T, from `channel` on. M is B for "inputs", and A for "outputs"."""
+        code, half, down, across = self.code, self.half, getattr(self.down, side), getattr(self.across, side)
+        (_, high), (columns, wide) = down.shape, across.shape
+        q: Index
+        up, aside = (-zeros for zeros in self.tiling.before) if side == "inputs" else (0, 0)
         for t, n, top, left in self.corners(first):
             for c in code.range(result.shape[-1], LANES):
-                for i in code.range(down.shape[1]):
-                    row = [images[n, top + i + -up, left + (j - back_by), channel + c] for j in range(across.shape[1])]
+                for i in code.range(high):
+                    row = [images[n, top + up + i, left + aside + j, channel + c] for j in range(wide)]
                     for q, value in enumerate(forth(across, row)):
                         half[i, q, 0] = value
-                for q in code.range(len(across)):
-                    for p, value in enumerate(forth(down, [half[i, q, 0] for i in range(down.shape[1])])):
-                        result[q + p * len(across), t, c] = value
+                for q in code.range(columns):
+                    for p, value in enumerate(forth(down, [half[i, q, 0] for i in range(high)])):
+                        result[p * columns + q, t, c] = value
 
     def restore(self, products: Array, first: Index, channel: Index, y: Array) -> None:
-        """Tile t of y = A.T @ products[:, t] @ A."""
-        code, down, across = self.code, self.down.outputs, self.across.outputs
-        half = scratch(code, down.shape[1], len(across), LANES)
+        """Tile t of y = A.T @ products[:, t] @ A, from `channel` on."""
+        code, half, (rows, columns) = self.code, self.half, self.points
+        i: Index
         for t, n, top, left in self.corners(first):
             for c in code.range(products.shape[-1], LANES):
-                for q in code.range(len(across)):
-                    column = [products[q + p * len(across), t, c] for p in range(len(down))]
-                    for i, value in enumerate(back(down, column)):
+                for q in code.range(columns):
+                    column = [products[p * columns + q, t, c] for p in range(rows)]
+                    for i, value in enumerate(back(self.down.outputs, column)):
                         half[i, q, 0] = value
-                for i in code.range(down.shape[1]):
-                    for j, value in enumerate(back(across, [half[i, q, 0] for q in range(len(across))])):
+                for i in code.range(self.tiling.tile[0]):
+                    row = [half[i, q, 0] for q in range(columns)]
+                    for j, value in enumerate(back(self.across.outputs, row)):
                         y[n, top + i, left + j, channel + c] = value
 
 
 def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
-    """The filter is transformed anew for each block, a row of points at a time: cheaper than fetching it."""
+    """y = A.T @ (the sum over channels of (G @ w @ G.T) * (B @ x @ B.T)) @ A.
+
+    The transformed filter u would overflow the cache, so each block makes it anew, a row of points at a time.
+    """
     tiles, (high, wide, channels, filters) = Tiles(code, tiling, w, y), w.shape
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
-    v, m, u = tiles.scratch(channels), tiles.scratch(width), scratch(code, columns, channels, width)
-    x, y = Endless(x), Endless(y)
-    for first in tiles.blocks:
-        tiles.transform("inputs", x, first, 0, v)
+    v, m, u = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
+    q: Index
+    for first in code.range(tiles.count, tiles.block):
+        tiles.transform("inputs", Endless(x), first, 0, v)
         for panel in code.range(filters, width):
             for p in code.range(rows):
                 weights = [g.one(p, i) for i in range(high)]
                 for c in code.range(channels):
                     for k in code.range(width, LANES):
-                        row = [weighted(weights, [w[i, j, c, panel + k] for i in range(high)]) for j in range(wide)]
+                        taps = [[w[i, j, c, panel + k] for i in range(high)] for j in range(wide)]
+                        row = [weighted(weights, column) for column in taps]
                         for q, value in enumerate(forth(tiles.across.taps, row)):
                             u[q, c, k] = value
                 for q in code.range(columns):
                     point = p * columns + q
-                    for t, k, total in product(
-                        code, tiles.block, (channels,), width, lambda t, c: v.one(point, t, c), lambda c, k: u[q, c, k]
-                    ):
+                    for t, k, total in product(v.part(point), u.part(q), 0, width):
                         m[point, t, k] = total
-            tiles.restore(m, first, panel, y)
+            tiles.restore(m, first, panel, Endless(y))
 
 
 def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw: Array) -> None:
     """dw = G.T @ (the sum over tiles of (B @ x @ B.T) * (A @ dy @ A.T)) @ G."""
     tiles, (high, wide, channels, filters) = Tiles(code, tiling, dw, dy), dw.shape
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
-    v, z, du = tiles.scratch(channels), tiles.scratch(width), scratch(code, columns, channels, width)
-    x, dy = Endless(x), Endless(dy)
-    dw.clear()
-    for first in tiles.blocks:
-        tiles.transform("inputs", x, first, 0, v)
+    v, z, du = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
+    sums = scratch(
+        code, high * wide, channels, padded(filters)
+    )  # storing part of a vector is slow before AVX-512
+    sums.clear()
+    for first in code.range(tiles.count, tiles.block):
+        tiles.transform("inputs", Endless(x), first, 0, v)
         for panel in code.range(filters, width):
-            tiles.transform("outputs", dy, first, panel, z)
+            tiles.transform("outputs", Endless(dy), first, panel, z)
             for p in code.range(rows):
                 for q in code.range(columns):
                     point = p * columns + q
-                    for c, k, total in product(
-                        code, channels, (tiles.block,), width, lambda c, t: v.one(point, t, c), lambda t, k: z[point, t, k]
-                    ):
+                    by_channel = v.view((point, 0, 0), (channels, 1), (tiles.block, v.strides[1]))
+                    for c, k, total in product(by_channel, z.part(point), 0, width):
                         du[q, c, k] = total
                 weights = [g.one(p, i) for i in range(high)]
                 for c in code.range(channels):
                     for k in code.range(width, LANES):
                         row = back(tiles.across.taps, [du[q, c, k] for q in range(columns)])
                         for i, j in np.ndindex(high, wide):
-                            dw[i, j, c, panel + k] += weights[i] * row[j]
+                            sums[i * wide + j, c, panel + k] += weights[i] * row[j]
+    for tap in code.range(high * wide):
+        for c in code.range(channels):
+            for k in code.range(filters, LANES):
+                dw[0, tap, c, k] = sums[tap, c, k]
