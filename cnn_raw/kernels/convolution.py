@@ -1,4 +1,4 @@
-"""The rule that picks a way to convolve, from shapes alone, for a convolution and its two gradients."""
+"""The rule that picks a way to convolve, without timing anything, for a convolution and its two gradients."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from cnn_raw.kernels.loops.arrays import padded
 from cnn_raw.kernels.loops.operation import AVAILABLE, run
 from cnn_raw.kernels.loops.transforms import MOST_POINTS
 from cnn_raw.kernels.loops.windows import Sliding, windows, windows_filter_gradient
-from cnn_raw.kernels.loops.winograd import Tiling, winograd, winograd_filter_gradient
+from cnn_raw.kernels.loops.winograd import Tiling, count_tiles, winograd, winograd_filter_gradient
 from cnn_raw.kernels.operands import Operands
 from cnn_raw.kernels.plan import CHUNK, Node, chunk_sizes
 
@@ -31,32 +31,48 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
         "Conv2DBackpropInput": (op.outputs[0], b, *rest),
         "Conv2DBackpropFilter": (a, op.outputs[0], *rest),
     }[op.type]
-    strides, backward = tuple(op.get_attr("strides")[1:3]), op.type == "Conv2DBackpropInput"
-    ordinary = set(op.get_attr("dilations")) == {1} and op.get_attr("padding") != b"EXPLICIT"
-    ordinary &= x.shape[3] == w.shape[2] and x.dtype == tf.float32 and not (backward and strides != (1, 1))
-    if not (AVAILABLE and ordinary and y.shape.num_elements() and direct.on_batch(op, operands)):
+    if not (AVAILABLE and direct.on_batch(op, operands) and (sliding := how_it_slides(op, x, w, y))):
         return direct.direct(op, operands)
-    before = tuple(
-        max((outputs - 1) * stride + taps - inputs, 0) // 2
-        for inputs, outputs, taps, stride in zip(x.shape[1:3], y.shape[1:3], w.shape, strides, strict=False)
-    )
     # The three passes share their chunks, which hold a block of tiles even where that overflows the cache.
-    tiles = math.prod(math.ceil(side / 8) for side in y.shape[1:3])
-    pixels = math.prod(x.shape[1:]) + math.prod(y.shape[1:])
-    sizes = chunk_sizes(operands.batch, max(CHUNK / pixels, BLOCK / tiles * (w.shape[2] > FEW)))
-    shape, summed, taps = tuple(op.outputs[0].shape), op.type == "Conv2DBackpropFilter", tuple(w.shape)
-    if backward:  # dx is dy convolved with the filter turned round
+    fewest = BLOCK / count_tiles(y.shape[1:3], (MOST_POINTS - 2,) * 2) if w.shape[2] > FEW else 0
+    sizes = chunk_sizes(
+        operands.batch, max(CHUNK / (math.prod(x.shape[1:]) + math.prod(y.shape[1:])), fewest)
+    )
+
+    shape, for_filter = tuple(op.outputs[0].shape), op.type == "Conv2DBackpropFilter"
+    if op.type == "Conv2DBackpropInput":  # dx is dy convolved with the filter turned round
         turned = Node(lambda w: tf.transpose(tf.reverse(w, [0, 1]), [0, 1, 3, 2]), (operands.whole(w),))
-        inputs, y, taps = (operands.images(y), turned), x, (*taps[:2], taps[3], taps[2])
-        before = tuple(n - 1 - zeros for n, zeros in zip(taps, before, strict=False))
+        inputs, (high, wide, channels, filters), (top, left) = (
+            (operands.images(y), turned),
+            w.shape,
+            sliding.before,
+        )
+        sliding = Sliding((1, 1), (high - 1 - top, wide - 1 - left))
+        method = cheapest(max(sizes), x.shape[1:3], (high, wide, filters, channels), sliding)
     else:
-        inputs = operands.images(x), operands.images(y) if summed else operands.whole(w)
-    method = cheapest(max(sizes), y.shape[1:3], taps, Sliding(strides, before))
+        inputs = operands.images(x), operands.images(y) if for_filter else operands.whole(w)
+        method = cheapest(max(sizes), y.shape[1:3], w.shape, sliding)
 
     def function(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-        return run(LOOPS[type(method)][summed], method, a, b, shape if summed else (a.shape[0], *shape[1:]))
+        return run(
+            LOOPS[type(method)][for_filter], method, a, b, shape if for_filter else (a.shape[0], *shape[1:])
+        )
 
-    return Node(function, inputs, shape, not summed, sizes, summed=summed)
+    return Node(function, inputs, shape, not for_filter, sizes)
+
+
+def how_it_slides(op: tf.Operation, x: tf.Tensor, w: tf.Tensor, y: tf.Tensor) -> Sliding | None:
+    """None for what the loops cannot do. That includes shapes that do not fit, which TensorFlow reports."""
+    strides, padding, before = tuple(op.get_attr("strides")[1:3]), op.get_attr("padding"), []
+    if set(op.get_attr("dilations")) != {1} or padding == b"EXPLICIT" or x.dtype != tf.float32:
+        return None
+    if (x.shape[3], y.shape[3]) != tuple(w.shape[2:]) or (op.type.endswith("Input") and strides != (1, 1)):
+        return None
+    for inputs, outputs, taps, stride in zip(x.shape[1:3], y.shape[1:3], w.shape[:2], strides, strict=True):
+        if outputs != math.ceil((inputs if padding == b"SAME" else inputs - taps + 1) / stride):
+            return None
+        before.append(max((outputs - 1) * stride + taps - inputs, 0) // 2)
+    return Sliding(strides, tuple(before))
 
 
 def cheapest(images: int, sides: tuple[int, int], w: tuple[int, ...], sliding: Sliding) -> Sliding | Tiling:
@@ -65,7 +81,7 @@ def cheapest(images: int, sides: tuple[int, int], w: tuple[int, ...], sliding: S
     work: dict[Sliding | Tiling, float] = {sliding: images * math.prod((*sides, *w[:2])) * channels * filters}
     if sliding.strides == (1, 1) and min(w[:2]) > 1 and channels > FEW:
         for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in w[:2])):
-            tiles = images * math.prod(math.ceil(n / m) for n, m in zip(sides, tile, strict=True))
+            tiles = images * count_tiles(sides, tile)
             points = math.prod(m + taps - 1 for m, taps in zip(tile, w, strict=False))
             products = (tiles + FILTER * math.ceil(tiles / BLOCK)) * channels * filters
             transforms = TRANSFORM * tiles * (padded(channels) + filters)
@@ -74,5 +90,6 @@ def cheapest(images: int, sides: tuple[int, int], w: tuple[int, ...], sliding: S
 
 
 RULES = {
-    name: convolution if name.startswith("Conv") else direct.direct for name in direct.ROLES if "Conv" in name
+    **dict.fromkeys((name for name in direct.ROLES if name.startswith("Conv")), convolution),
+    **dict.fromkeys((name for name in direct.ROLES if name.startswith("Depthwise")), direct.direct),
 }

@@ -45,4 +45,4 @@ def direct(op: tf.Operation, operands: Operands) -> Node | None:
         y.set_shape(shape if summed else (xs[roles.index("images")].shape[0], *shape[1:]))
         return y
 
-    return Node(function, inputs, shape, not summed, sizes, summed=summed)
+    return Node(function, inputs, shape, not summed, sizes)

@@ -52,7 +52,8 @@ def in_order(wanted: Sequence[Node]) -> list[Node]:
 
 
 def is_cut(source: Node, reader: Node) -> bool:
-    return source.group is not None and (source.summed or source.group != reader.group)
+    summed = source.group == BATCH and not source.chunked
+    return source.group is not None and (summed or source.group != reader.group)
 
 
 class Values:

@@ -34,7 +34,8 @@ class Lowering(Operands):
         self.effects = [node for op, node in self.replayed.items() if has_effect(op)]
 
     def by_rule(self, op: tf.Operation) -> list[Node] | None:
-        if any(static_shape(tensor) is None for tensor in (*op.inputs, *op.outputs)):
+        shapes = map(static_shape, (*op.inputs, *op.outputs))
+        if any(shape is None or (len(shape) > 1 and 0 in shape) for shape in shapes):
             return None
         if op.type == "Const" and op.outputs[0].shape.rank == 0 and op.outputs[0].dtype != tf.string:
             return [literal(np.asarray(tf.get_static_value(op.outputs[0])))]

@@ -54,7 +54,8 @@ class Operands:
 
     def beside_images(self, node: Node) -> Node:
         """An operand that broadcasts against each chunk as it did against the batch."""
-        by_image = len(node.shape or ()) == 4 and (node.shape or ())[0] == self.batch
+        shape = node.shape or ()
+        by_image = len(shape) == 4 and shape[0] == self.batch
         return node if node.chunked == by_image else self.converted(node)
 
     def converted(self, node: Node) -> Node:

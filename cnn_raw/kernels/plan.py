@@ -22,10 +22,9 @@ class Node:
     function: Callable
     inputs: tuple["Node", ...] = ()
     shape: tuple[int, ...] | None = None  # of the whole result
-    chunked: bool = False  # the result is a list of chunks, and not one whole tensor
+    chunked: bool = False  # the result stays in chunks; if not, the chunks' results are added up
     sizes: Sizes | None = None  # the chunks that it runs on; a fused node takes its inputs' chunks
     group: Hashable = None  # nodes of one group may be compiled into one function
-    summed: bool = False  # the chunks' results are added up
     keep: bool = False  # worth storing for later, where other fused nodes are computed again
     literal: bool = False  # a small constant, copied into each function that uses it
     after: tuple["Node", ...] = ()  # reads and writes of variables that must come first

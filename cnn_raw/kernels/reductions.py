@@ -45,7 +45,7 @@ def channel_sums(x: tf.Tensor, operands: Operands) -> Node:
         if centre.shape.rank <= 1 and images.shape == x.shape:
             return squared_distances(operands.images(images), operands.whole(centre), operands)
     node = operands.images(x)
-    return operands.once((node, "sums"), lambda: fused(sum_chunk, node, chunked=False, summed=True))
+    return operands.once((node, "sums"), lambda: fused(sum_chunk, node, chunked=False))
 
 
 def squared_distances(x: Node, centre: Node, operands: Operands) -> Node:
@@ -64,7 +64,7 @@ def squared_distances(x: Node, centre: Node, operands: Operands) -> Node:
         (count, first, second), c = tf.unstack(moments), tf.cast(centre, tf.float64)
         return tf.cast(tf.maximum(second - c * (2 * first - c * count), 0), centre.dtype)
 
-    return Node(total, (fused(moments, x, chunked=False, summed=True), centre))
+    return Node(total, (fused(moments, x, chunked=False), centre))
 
 
 def sum_chunk(x: tf.Tensor) -> tf.Tensor:
@@ -82,7 +82,8 @@ def within_images(op: tf.Operation, axes: list[int], operands: Operands) -> Node
         operands.nodes[op.inputs[0].name] = x
     reduce = getattr(tf, f"reduce_{op.type.lower()}")
     keepdims = op.get_attr("keep_dims")
-    return operands.joined(fused(functools.partial(reduce, axis=axes, keepdims=keepdims), x, shape=shape))
+    reduced = fused(functools.partial(reduce, axis=axes, keepdims=keepdims), x, shape=shape)
+    return Node(tf.identity, (reduced,), shape, sizes=(operands.batch,))  # a cut, across which x is kept
 
 
 RULES = dict.fromkeys(("Sum", "Mean", "Max", "Min"), reduction)

@@ -69,6 +69,28 @@ def test_filters_that_are_not_square_or_odd_or_small(taps):
     )
 
 
+def test_shapes_that_do_not_fit_are_refused():
+    x, w = tf.ones([2, 8, 8, 4]), tf.ones([3, 3, 4, 4])
+    with pytest.raises(tf.errors.OpError):
+        fast(lambda x: tf.nn.conv2d_transpose(x, w, [2, 64, 64, 4], 1))(x)
+
+    def misdeclared(x):
+        smaller = tf.numpy_function(lambda x: x[:, :2], [x], x.dtype)
+        smaller.set_shape(x.shape)
+        return tf.nn.conv2d(smaller, w, 1, "SAME")
+
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not of its static shape"):
+        fast(misdeclared)(x)
+
+
+def test_empty_images():
+    def function(x):
+        y = tf.nn.conv2d(x[:, :0], tf.ones([3, 3, 4, 4]), 1, "SAME")
+        return y, tf.nn.max_pool2d(x[..., :0], 2, 2, "SAME"), tf.reduce_mean(x[..., :0], [0, 1, 2])
+
+    assert [y.shape for y in fast(function)(tf.ones([2, 8, 8, 4]))] == [(2, 0, 8, 4), (2, 4, 4, 0), (0,)]
+
+
 def test_tensorflow_convolves_where_it_hides_its_c_interface(monkeypatch):
     monkeypatch.setattr(convolution, "AVAILABLE", False)
     function, arguments = passes(nn.Conv2D(8), noise(4, 8, 8, 8))
@@ -102,6 +124,11 @@ class Gate(nn.Layer):
         return tf.cumsum(tf.reverse(x * gate, [2]), 1) / tf.reduce_sum(tf.square(x), -1, keepdims=True)
 
 
+class Peak(nn.Layer):
+    def __call__(self, x, *, training, seed=None):
+        return tf.reduce_max(x, [1, 2], keepdims=True)
+
+
 class Branching(nn.Layer):
     def __call__(self, x, *, training, seed=None):
         return tf.cond(tf.reduce_mean(x) > -9, lambda: tf.nn.silu(x), lambda: x)
@@ -115,6 +142,7 @@ NETWORKS = {
     "norm": lambda: [conv(), nn.BatchNorm(), nn.SiLU(), nn.Dropout(0.3), conv(), nn.GlobalMaxPool()],
     "residual": lambda: [conv(), nn.Residual(conv(), nn.GELU()), nn.BatchNorm(), nn.GlobalAvgPool()],
     "own": lambda: [conv(), Gate(), conv(), Branching(), nn.Flatten(), nn.Dense(7)],
+    "peak": lambda: [conv(), nn.BatchNorm(), nn.SiLU(), Peak(), nn.Flatten(), nn.Dense(3)],
     "kinks": lambda: [nn.LeakyReLU(), nn.MaxPool(), nn.ReLU(), nn.Flatten(), nn.Dense(9)],
 }
 

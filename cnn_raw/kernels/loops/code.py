@@ -14,13 +14,8 @@ from llvmlite import binding, ir
 FEATURES = binding.get_host_cpu_features()
 LANES = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4  # floats in a register
 REGISTERS = 16 if FEATURES.get("sse2") and LANES < 16 else 32
-INT, LONG, FLOAT, POINTER, VOID = (
-    ir.IntType(32),
-    ir.IntType(64),
-    ir.FloatType(),
-    ir.PointerType(),
-    ir.VoidType(),
-)
+INT, LONG, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+POINTER, VOID = ir.PointerType(), ir.VoidType()
 VECTOR = ir.VectorType(FLOAT, LANES)
 constant = functools.cache(VECTOR)  # spelling one out takes a while
 Index: TypeAlias = "Position | int"

@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-import itertools
+import math
+import uuid
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -16,7 +17,7 @@ from cnn_raw.kernels.loops.code import FEATURES, INT, LONG, POINTER, VOID, Code
 
 TENSORFLOW = ctypes.CDLL(_pywrap_tensorflow_internal.__file__)
 AVAILABLE = hasattr(TENSORFLOW, "TF_NewKernelBuilder")  # a build may keep its C interface to itself
-NUMBERS = itertools.count()
+MISFIT = b"a convolution's input is not of its static shape\0"
 COMPILER = ThreadPoolExecutor(1)  # starts its thread when first used
 ENGINES: list[Future] = []  # they own the machine code, which TensorFlow may call until the process ends
 
@@ -38,8 +39,8 @@ def finish() -> None:
 @functools.cache
 def operation(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> str:
     """The name of a new operation. It compiles on another core, while tracing goes on."""
-    name, code = f"{loops.__name__.title().replace('_', '')}{next(NUMBERS)}", traced(loops, settings, *shapes)
-    wrap(code, shapes[-1])
+    name, code = loops.__name__.title().replace("_", "") + uuid.uuid4().hex, traced(loops, settings, *shapes)
+    wrap(code, *shapes)
     declare(name)
     ENGINES.append(COMPILER.submit(implement, name, str(code.function.module)))
     return name
@@ -53,27 +54,39 @@ def traced(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> Code:
     return code
 
 
-def wrap(loops: Code, shape: tuple[int, ...]) -> None:
+def wrap(loops: Code, *shapes: tuple[int, ...]) -> None:
     """Adds the function that TensorFlow calls. The workspace is a second output, which nothing reads."""
     code = Code(loops.function.module, "compute", 2)
     builder, call, context = code.builder, code.call, code.function.args[1]
-    status, slot, tensors = call("TF_NewStatus", POINTER), builder.alloca(LONG, 4), []
+    status, slot = call("TF_NewStatus", POINTER), builder.alloca(LONG, 8)
+    tensors: list[ir.Value] = []
     slot.type = POINTER
-    for k in range(2):
+
+    def end() -> None:
+        for tensor in tensors:
+            call("TF_DeleteTensor", VOID, tensor)
+        call("TF_DeleteStatus", VOID, status)
+        builder.ret_void()
+
+    for k, shape in enumerate(shapes[:2]):  # a static shape may be wrong, and the loops would not notice
         call("TF_GetInput", VOID, context, INT(k), slot, status)
         tensors.append(builder.load(slot, typ=POINTER))
-    for k, sizes in enumerate((shape, (loops.workspace,))):
-        builder.store(ir.ArrayType(LONG, len(sizes))(list(sizes)), slot)
-        described = INT(tf.float32.as_datatype_enum), slot, INT(len(sizes)), LONG(0)
-        tensors.append(call("TF_AllocateOutput", POINTER, context, INT(k), *described, status))
+        size = call("TF_TensorElementCount", LONG, tensors[-1])
+        with builder.if_then(builder.icmp_signed("!=", size, LONG(math.prod(shape)))):
+            builder.store(ir.ArrayType(ir.IntType(8), len(MISFIT))(bytearray(MISFIT)), slot)
+            call("TF_SetStatus", VOID, status, INT(tf.errors.INVALID_ARGUMENT), slot)
+            call("TF_OpKernelContext_Failure", VOID, context, status)
+            end()
+    for k, shape in enumerate((shapes[2], (loops.workspace,))):
+        builder.store(ir.ArrayType(LONG, len(shape))(list(shape)), slot)
+        described = INT(tf.float32.as_datatype_enum), slot, INT(len(shape)), LONG(4 * math.prod(shape))
+        output = call("TF_AllocateOutput", POINTER, context, INT(k), *described, status)
         with builder.if_then(builder.icmp_signed("!=", call("TF_GetCode", INT, status), INT(0))):
             call("TF_OpKernelContext_Failure", VOID, context, status)  # out of memory
-            builder.ret_void()
+            end()
+        tensors.append(output)
     builder.call(loops.function, [call("TF_TensorData", POINTER, tensor) for tensor in tensors])
-    for tensor in tensors:
-        call("TF_DeleteTensor", VOID, tensor)
-    call("TF_DeleteStatus", VOID, status)
-    builder.ret_void()
+    end()
 
 
 def declare(name: str) -> None:
@@ -110,6 +123,8 @@ def implement(name: str, instructions: str) -> binding.ExecutionEngine:
 def register(function: str, *arguments: Any) -> None:
     status = call_c("TF_NewStatus")
     call_c(function, *arguments, status)
+    if TENSORFLOW.TF_GetCode(status):
+        raise RuntimeError(f"{function} failed: {ctypes.string_at(call_c('TF_Message', status)).decode()}")
     call_c("TF_DeleteStatus", status)
 
 

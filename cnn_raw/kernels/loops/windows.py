@@ -26,18 +26,23 @@ def framed(code: Code, sliding: Sliding, x: Array, w: Array) -> Iterator[tuple[I
         yield n, frame
 
 
+def by_rows(w: Array) -> Array:
+    """A filter as [u, v * channel, filter]."""
+    high, wide, channels, filters = w.shape
+    return Array(w.code, w.start, (high, wide * channels, filters))
+
+
 def windows(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
     """Row i of y = its windows, [column, u, v * channel], times w."""
     (high, wide, channels, filters), (down, across) = w.shape, sliding.strides
     (_, rows, columns, _), width, run = y.shape, panel_width(filters), wide * channels
-    taps = w.view((0, 0, 0, 0), (high, run * filters), (run, filters), (filters, 1))
     for n, frame in framed(code, sliding, x, w):
         for panel in code.range(filters, width):
             for i in code.range(rows):
                 seen = frame.view(
                     (i * down, 0), (columns, across * channels), (high, frame.strides[0]), (run, 1)
                 )
-                for j, k, total in product(seen, taps, panel, width):
+                for j, k, total in product(seen, by_rows(w), panel, width):
                     y[n, i, j, panel + k] = total
 
 
@@ -53,4 +58,4 @@ def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, d
                     (u, 0), (run, 1), (rows, down * frame.strides[0]), (columns, across * channels)
                 )
                 for c, k, total in product(seen, dy.part(n), panel, width):
-                    dw[u, 0, c, panel + k] += total  # c runs on into the next taps
+                    by_rows(dw)[u, c, panel + k] += total

@@ -1,7 +1,7 @@
 """Winograd's convolution and its filter gradient, on a block of tiles at a time, which stays in the cache."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,10 @@ class Tiling(NamedTuple):
     block: int  # the most tiles that are transformed together
 
 
+def count_tiles(sides: Sequence[int], tile: Sequence[int]) -> int:
+    return math.prod(math.ceil(n / m) for n, m in zip(sides, tile, strict=True))
+
+
 class Tiles:
     """The tiles that cover the images y, in equal blocks. The last block may run past the last image."""
 
@@ -25,8 +29,11 @@ class Tiles:
         self.code, self.tiling = code, tiling
         self.down, self.across = map(transforms, tiling.tile, w.shape)
         self.points = len(self.down.taps), len(self.across.taps)
-        self.rows, self.columns = (math.ceil(n / m) for n, m in zip(y.shape[1:3], tiling.tile, strict=True))
-        self.count = y.shape[0] * self.rows * self.columns
+        self.in_image, self.in_row = (
+            count_tiles(y.shape[1:3], tiling.tile),
+            math.ceil(y.shape[2] / tiling.tile[1]),
+        )
+        self.count = y.shape[0] * self.in_image
         self.block = math.ceil(self.count / math.ceil(self.count / tiling.block))
         self.half = scratch(code, *self.points, LANES)  # a tile, transformed along one axis
 
@@ -37,8 +44,8 @@ class Tiles:
     def corners(self, first: Index) -> Iterator[tuple]:
         """Each tile of a block: its number there, its image, and its first row and column."""
         for t in self.code.range(self.block):
-            rest, column = divmod(first + t, self.columns)
-            n, row = divmod(rest, self.rows)
+            n, place = divmod(first + t, self.in_image)
+            row, column = divmod(place, self.in_row)
             yield t, n, row * self.tiling.tile[0], column * self.tiling.tile[1]
 
     def transform(self, side: str, images: Array, first: Index, channel: Index, result: Array) -> None:
@@ -105,9 +112,8 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
     tiles, (high, wide, channels, filters) = Tiles(code, tiling, dw, dy), dw.shape
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
     v, z, du = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
-    sums = scratch(
-        code, high * wide, channels, padded(filters)
-    )  # storing part of a vector is slow before AVX-512
+    # Whole vectors, since storing part of one is slow before AVX-512.
+    sums = scratch(code, high * wide, channels, padded(filters))
     sums.clear()
     for first in code.range(tiles.count, tiles.block):
         tiles.transform("inputs", Endless(x), first, 0, v)
@@ -125,7 +131,8 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
                         row = back(tiles.across.taps, [du[q, c, k] for q in range(columns)])
                         for i, j in np.ndindex(high, wide):
                             sums[i * wide + j, c, panel + k] += weights[i] * row[j]
-    for tap in code.range(high * wide):
-        for c in code.range(channels):
-            for k in code.range(filters, LANES):
-                dw[0, tap, c, k] = sums[tap, c, k]
+    for down in code.range(high):
+        for across in code.range(wide):
+            for c in code.range(channels):
+                for k in code.range(filters, LANES):
+                    dw[down, across, c, k] = sums[down * wide + across, c, k]
