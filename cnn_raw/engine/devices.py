@@ -1,6 +1,8 @@
 """Where a run computes, and how its functions are compiled there."""
 
 import contextlib
+import functools
+import math
 import os
 import re
 import warnings
@@ -17,7 +19,7 @@ from cnn_raw.errors import UserError
 
 HOST = "/CPU:0"
 TOO_LATE = (
-    "TensorFlow was already running, with threads that slow the fast CPU kernels. For their full speed, call "
+    "TensorFlow was already running, with settings that slow training on a CPU. For full speed, call "
     "cnn_raw.startup.tune(fast=True) before your first TensorFlow operation"
 )
 
@@ -92,11 +94,24 @@ def choose_machine(
     fast = kernels == "auto" and kind == "CPU" and replicas == 1 and not (eager or cluster)
     fast = fast and training in (None, "float32")
     if late := not startup.tune(fast):
-        warnings.warn(TOO_LATE, stacklevel=1)
+        hint_once()
+        fast = xla_keeps_nans()
     if cluster:
         return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
     strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
-    return Machine(f"/{kind}:{first}", fast, eager, strategy, late)
+    return Machine(f"/{kind}:{first}", fast, eager, strategy, late and fast)
+
+
+@functools.cache
+def hint_once() -> None:
+    warnings.warn(TOO_LATE, stacklevel=1)  # Python forgets what it has warned of whenever a filter changes
+
+
+@functools.cache
+def xla_keeps_nans() -> bool:
+    """False if XLA read its flags before `startup` set them. A ReLU or a pool could then hide a NaN."""
+    x = tf.constant([math.nan, 0.0] * 16)
+    return bool(tf.reduce_all(tf.math.is_nan(tf.function(tf.maximum, jit_compile=True)(x, x[::-1]))))
 
 
 def find_device(wanted: str, count: int) -> tuple[str, int]:

@@ -28,7 +28,7 @@ class Classifier:
     """A model behind its normalizer. `mirror` lets test-time augmentation use mirror images."""
 
     def __init__(self, model: nn.Layer, normalize: data.Normalizer, machine: Machine, mirror: bool) -> None:
-        self.model, self.normalize, self.mirror, self.fast = model, normalize, mirror, machine.fast
+        self.model, self.normalize, self.mirror, self.overlap = model, normalize, mirror, machine.fast
         self.forward = machine.compile(
             lambda pixels: model(normalize(pixels), training=False, seed=None), accelerate=True
         )
@@ -44,11 +44,8 @@ class Classifier:
                 return self.forward(pixels).numpy()
             return np.mean([self.forward(view).numpy() for view in data.views(pixels, self.mirror)], 0)
 
-        if self.fast and len(split) == size == 1:  # too little work to hand to other threads
-            with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-                return batch(0)
         first, rest = batch(0), range(size, len(split), size)  # the first traces the graph, so it runs alone
-        if not (self.fast and rest):
+        if not (self.overlap and rest):
             return np.concatenate([first, *map(batch, rest)])[: len(split)]
         with ThreadPoolExecutor(2) as threads:  # a second batch fills the cores while one starts or ends
             return np.concatenate([first, *threads.map(batch, rest)])[: len(split)]

@@ -5,6 +5,7 @@ import platform
 from collections.abc import Mapping
 from typing import Any
 
+import llvmlite
 import numpy as np
 import tensorflow as tf
 
@@ -41,6 +42,7 @@ def describe_run(
         "versions": {
             "cnn_raw": cnn_raw.__version__,
             "tensorflow": tf.__version__,
+            "llvmlite": llvmlite.__version__,
             "numpy": np.__version__,
             "python": platform.python_version(),
         },

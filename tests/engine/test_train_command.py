@@ -64,6 +64,28 @@ def test_training_needs_no_keras_and_makes_no_noise():
     assert "test accuracy" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("start", "kernels"), [("tf.ones(1)", "fast"), ("tf.function(tf.abs, jit_compile=True)(1.0)", "plain")]
+)
+def test_a_late_start_gives_one_hint_and_hides_no_nan(start, kernels):
+    done = python(
+        f"""
+import os
+del os.environ["XLA_FLAGS"]
+import numpy as np, tensorflow as tf
+{start}
+import cnn_raw
+from cnn_raw.engine.devices import choose_machine
+run = cnn_raw.fit(cnn_raw.preset("raw").replace(data="data.npz", epochs=1), "late", quiet=True)
+print(run.info["kernels"])
+larger = choose_machine().compile(lambda x: tf.maximum(x, tf.reverse(x, [1, 2])), accelerate=True)
+print(np.isnan(larger(tf.where([[[True]], [[False]]], np.nan, tf.ones([2, 2, 2, 16])))).all())
+"""
+    )
+    assert done.stdout.split() == [kernels, "True"], done.stderr
+    assert done.stderr.count("TensorFlow was already running") == 1
+
+
 def test_help_and_bad_flags_do_not_import_tensorflow():
     calls = (
         "main(['--help']), main(['--epochs', '0']), main(['--resume', '--out', 'x']), main(['--recipe', 'x'])"
