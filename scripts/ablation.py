@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from cnn_raw import nn, optim, preset
+from cnn_raw import nn, preset
 from cnn_raw.analysis.trials import compare_recipes
 from cnn_raw.recipes import fast
 
@@ -23,8 +23,9 @@ def random_filters(classes):
 
 
 def adam_on_filters():
-    biases = optim.Group(lambda w: w.shape.rank == 1, optim.SGD(0.85, nesterov=True), rate=60)
-    return optim.Groups(biases, optim.Group(lambda w: True, optim.Adam(0.8, 0.95), rate=0.05))
+    groups = fast.optimizer()
+    groups.selectors[0] = lambda w: False  # Muon's
+    return groups
 
 
 RECIPES = {
