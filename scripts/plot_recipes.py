@@ -1,4 +1,4 @@
-"""Draws docs/time_to_accuracy.png from the table of results in docs/recipes.md."""
+"""Draws docs/time_to_accuracy.png from the tables of results in docs/recipes.md."""
 
 import re
 from pathlib import Path
@@ -23,15 +23,15 @@ def main() -> None:
                 colour = ORANGE if name.startswith("fast") else GREY if "Keras" in name else BLUE
                 axes.scatter(*point, color=colour)
                 label = f"{name} ({epochs})"
-                left = name == "raw" and epochs == "5"  # its right is crowded
-                place = {"xytext": (-6 if left else 6, -3), "ha": "right" if left else "left"}
-                axes.annotate(label, point, textcoords="offset points", fontsize=9, color=colour, **place)
+                axes.annotate(label, point, (-6, 6), textcoords="offset points", fontsize=9, color=colour)
             axes.set(title=data, xscale="log", xlabel="seconds, whole command")
             axes.xaxis.set(
                 major_formatter=FuncFormatter(lambda x, _: f"{x:,.0f}"), minor_formatter=NullFormatter()
             )
-            axes.set_xlim(10, 4 * axes.get_xlim()[1])
+            axes.margins(y=0.12)
+            axes.set_xlim(10, 8 * axes.get_xlim()[1])
             axes.grid()
+        panels[1].set_ylim(99, 100)
         panels[0].set_ylabel("test accuracy, % (epochs in brackets)")
 
 
