@@ -15,8 +15,8 @@ ROW = re.compile(
 
 def main() -> None:
     rows = ROW.findall((DOCS / "recipes.md").read_text().replace("`", ""))
-    with canvas(DOCS / "time_to_accuracy.png", 9, 4) as figure:
-        panels = figure.subplots(1, 2, width_ratios=(2.2, 1))
+    with canvas(DOCS / "time_to_accuracy.png", 11.5, 4.5) as figure:
+        panels = figure.subplots(1, 2, width_ratios=(3, 1))
         for axes, data in zip(panels, ("CIFAR-10", "MNIST"), strict=True):
             for name, _, epochs, accuracy, seconds in (row for row in rows if row[1] == data):
                 point = float(seconds.replace(",", "")), float(accuracy)
@@ -29,7 +29,7 @@ def main() -> None:
                 major_formatter=FuncFormatter(lambda x, _: f"{x:,.0f}"), minor_formatter=NullFormatter()
             )
             axes.margins(y=0.12)
-            axes.set_xlim(10, 8 * axes.get_xlim()[1])
+            axes.set_xlim(10, 4 * axes.get_xlim()[1])
             axes.grid()
         panels[1].set_ylim(99, 100)
         panels[0].set_ylabel("test accuracy, % (epochs in brackets)")

@@ -42,11 +42,8 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
     shape, for_filter = tuple(op.outputs[0].shape), op.type == "Conv2DBackpropFilter"
     if op.type == "Conv2DBackpropInput":  # dx is dy convolved with the filter turned round
         turned = Node(lambda w: tf.transpose(tf.reverse(w, [0, 1]), [0, 1, 3, 2]), (operands.whole(w),))
-        inputs, (high, wide, channels, filters), (top, left) = (
-            (operands.images(y), turned),
-            w.shape,
-            sliding.before,
-        )
+        inputs = operands.images(y), turned
+        (high, wide, channels, filters), (top, left) = w.shape, sliding.before
         sliding = Sliding((1, 1), (high - 1 - top, wide - 1 - left))
         method = cheapest(max(sizes), x.shape[1:3], (high, wide, filters, channels), sliding)
     else:
@@ -54,9 +51,8 @@ def convolution(op: tf.Operation, operands: Operands) -> Node | None:
         method = cheapest(max(sizes), y.shape[1:3], w.shape, sliding)
 
     def function(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
-        return run(
-            LOOPS[type(method)][for_filter], method, a, b, shape if for_filter else (a.shape[0], *shape[1:])
-        )
+        result = shape if for_filter else (a.shape[0], *shape[1:])
+        return run(LOOPS[type(method)][for_filter], method, a, b, result)
 
     return Node(function, inputs, shape, not for_filter, sizes)
 

@@ -29,10 +29,8 @@ class Tiles:
         self.code, self.tiling = code, tiling
         self.down, self.across = map(transforms, tiling.tile, w.shape)
         self.points = len(self.down.taps), len(self.across.taps)
-        self.in_image, self.in_row = (
-            count_tiles(y.shape[1:3], tiling.tile),
-            math.ceil(y.shape[2] / tiling.tile[1]),
-        )
+        self.in_image = count_tiles(y.shape[1:3], tiling.tile)
+        self.in_row = math.ceil(y.shape[2] / tiling.tile[1])
         self.count = y.shape[0] * self.in_image
         self.block = math.ceil(self.count / math.ceil(self.count / tiling.block))
         self.half = scratch(code, *self.points, LANES)  # a tile, transformed along one axis
