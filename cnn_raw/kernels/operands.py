@@ -24,6 +24,7 @@ class Operands:
         self.batch = batch
         self.nodes: dict[str, Node] = {}
         self.shared: dict[Hashable, Node] = {}
+        self.counterparts: dict[Node, Node] = {}  # the same value, whole and in chunks
 
     def __getitem__(self, tensor: tf.Tensor) -> Node:
         return self.nodes[tensor.name]
@@ -60,6 +61,7 @@ class Operands:
 
     def converted(self, node: Node) -> Node:
         """Chunks for a whole tensor, and the other way round."""
-        other = Node(tf.identity, (node,), node.shape, not node.chunked, sizes=(self.batch,))
-        self.shared[other, "converted"] = node
-        return self.once((node, "converted"), lambda: other)
+        if node not in self.counterparts:
+            other = Node(tf.identity, (node,), node.shape, not node.chunked, sizes=(self.batch,))
+            self.counterparts |= {node: other, other: node}
+        return self.counterparts[node]
