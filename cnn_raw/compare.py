@@ -8,10 +8,10 @@ from typing import Any
 
 from cnn_raw import cli
 from cnn_raw.analysis.outputs import make_room
-from cnn_raw.analysis.tables import printable
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import PRESETS, Recipe, resolve
 from cnn_raw.recipes.recipe import SETTINGS, parse_setting
+from cnn_raw.text import printable
 
 SHARED = ("data", "limit", "skip_bad", "val_fraction", "split_seed", "seed")
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from os.path import commonprefix
 
 from cnn_raw import cli
-from cnn_raw.analysis.tables import format_table
 from cnn_raw.recipes import PRESETS, preset, resolve
 from cnn_raw.recipes.recipe import SETTINGS
 from cnn_raw.recipes.references import preset_home
+from cnn_raw.text import format_table
 
 FIELDS = ("model", "data", "image_size", "skip_bad", "limit", "val_fraction", "seed", "split_seed")
 

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from cnn_raw import cli
-from cnn_raw.analysis.tables import printable
 from cnn_raw.cli.run_flags import open_run, run_parser
+from cnn_raw.text import printable
 
 
 def report(flags: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 """Settings of the whole process, which must be made before TensorFlow starts."""
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -7,8 +8,8 @@ import importlib
 import os
 import platform
 import sys
-
-from cnn_raw.notices import held_back
+import tempfile
+from collections.abc import Iterator
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 # Left alone, XLA uses half of an AVX-512 register, and its maximum drops a NaN.
@@ -35,6 +36,19 @@ def keep_freed_memory() -> None:
         for setting, name in ((M_MMAP_THRESHOLD, "MMAP"), (M_TRIM_THRESHOLD, "TRIM")):
             if f"MALLOC_{name}_THRESHOLD_" not in os.environ:
                 ctypes.CDLL(None).mallopt(setting, 2**30)
+
+
+@contextlib.contextmanager
+def held_back() -> Iterator[None]:
+    """Discards what native libraries print to standard error, unless TF_CPP_MIN_LOG_LEVEL=0 asks for it."""
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as notices:
+        os.dup2(stderr if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "0" else notices.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
 
 
 def import_tensorflow() -> None:

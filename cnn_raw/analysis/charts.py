@@ -12,7 +12,7 @@ from PIL import Image
 
 from cnn_raw.analysis.canvas import BLUE, GREEN, GREY, ORANGE, RED, canvas
 from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, share
-from cnn_raw.analysis.tables import shorten
+from cnn_raw.text import shorten
 
 MOST_CLASSES = 100  # in one figure; the tables list them all
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnn_raw.analysis.intervals import MOST_SAMPLES, Estimate, deviation, mean_of, samples_needed
 from cnn_raw.analysis.metrics import percent
-from cnn_raw.analysis.tables import format_table, printable
+from cnn_raw.text import format_table, printable
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cnn_raw.analysis.canvas import BLUE, GREEN, GREY, RED, canvas
 from cnn_raw.analysis.comparison import Comparison
-from cnn_raw.analysis.tables import shorten
+from cnn_raw.text import shorten
 
 PANELS = {  # title: left edge, width, unit
     "Validation accuracy": (0, 0.36, "%; a line joins one seed"),

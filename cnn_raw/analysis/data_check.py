@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from cnn_raw.analysis.tables import counted
 from cnn_raw.data import Dataset, Split
+from cnn_raw.text import counted
 
 IMBALANCE = 3  # the largest class over the smallest, from which it is worth a warning
 

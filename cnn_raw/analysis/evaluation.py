@@ -8,12 +8,12 @@ import numpy as np
 
 from cnn_raw.analysis.intervals import Estimate, proportion
 from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, percent
-from cnn_raw.analysis.tables import format_table, printable, shorten
 from cnn_raw.data import Dataset, Split
-from cnn_raw.data.load import needs_download
 from cnn_raw.engine.inference import log_softmax
 from cnn_raw.engine.run import Run
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.splits import is_at_hand
+from cnn_raw.text import format_table, printable, shorten
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def choose_split(dataset: Dataset, wanted: str | None, own: bool) -> tuple[Split
 def overlap(run: Run, images: Split) -> str:
     """What to add to the subject if the run was trained on some of `images`, pixel for pixel."""
     with suppress(UserError, OSError):
-        if run.own_data or not needs_download(run.recipe.data):
+        if run.own_data or is_at_hand(run.recipe.data):
             seen = int(np.isin(images.hashes(), run.dataset().train.hashes()).sum())
             return f". The run was trained on {seen:,} of them, which flatters the scores" if seen else ""
     return ". The run's own data is not at hand, so its training images may be among them"

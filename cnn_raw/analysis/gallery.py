@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from cnn_raw.analysis.canvas import RED, canvas
-from cnn_raw.analysis.tables import shorten
+from cnn_raw.text import shorten
 
 LARGEST = 160  # pixels a side that a picture keeps
 

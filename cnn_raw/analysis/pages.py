@@ -5,7 +5,7 @@ from typing import Any
 import jinja2
 
 from cnn_raw.analysis.outputs import MARK
-from cnn_raw.analysis.tables import printable
+from cnn_raw.text import printable
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cnn_raw.analysis"),

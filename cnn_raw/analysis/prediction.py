@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cnn_raw import data
-from cnn_raw.analysis.tables import format_table
 from cnn_raw.errors import UserError
 from cnn_raw.records.atomic import write_atomically
+from cnn_raw.text import format_table
 
 if TYPE_CHECKING:
     from cnn_raw.engine.run import Run

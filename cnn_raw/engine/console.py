@@ -7,6 +7,7 @@ from typing import Any
 from tqdm import tqdm
 
 from cnn_raw.data import Dataset
+from cnn_raw.experiment.splits import introduction
 from cnn_raw.recipes import Recipe
 
 COLUMNS = {  # key: (title, format)
@@ -35,14 +36,12 @@ class Console:
             print(line, flush=True)
 
     def introduce(self, recipe: Recipe, dataset: Dataset, parameters: int, machine: str, folder: str) -> None:
-        splits = {"training": dataset.train, "validation": dataset.val, "test": dataset.test}
-        counts = ", ".join(f"{len(split):,} {name}" for name, split in splits.items() if split)
         flip = "no flip" if recipe.flip == "none" else f"{recipe.flip} flip"
         precision = "" if recipe.precision == "float32" else f", {recipe.precision}"
         settings = f"{recipe.epochs} epoch{'s' * (recipe.epochs > 1)}, batch {recipe.batch_size}, {flip}"
         self.say(f"recipe  {recipe.name}: {parameters:,} parameters, {settings}, seed {recipe.seed}")
-        shape = "x".join(map(str, dataset.shape))
-        self.say(f"data    {dataset.name}: {counts}; {shape}, {len(dataset.class_names)} classes")
+        for line in introduction(dataset):
+            self.say(line)
         self.say(f"device  {machine}{precision}")
         self.say(f"folder  {folder}")
 

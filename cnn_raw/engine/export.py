@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw import notices
+from cnn_raw import startup
 from cnn_raw.engine.export_formats import Served, writer
 from cnn_raw.engine.run import Run
 from cnn_raw.errors import UserError
@@ -37,7 +37,7 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
     with tempfile.TemporaryDirectory() as scratch:  # TensorFlow cannot load from a path with [ or * in it
         draft = Path(scratch, "model")
         try:
-            with notices.held_back():
+            with startup.held_back():
                 loaded = write(Served(predict, run.class_names), draft)
                 difference = float(np.max([np.abs(loaded(images[:n]) - expected[:n]).max() for n in (1, 3)]))
         except OSError:

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import cnn_raw
 from cnn_raw import data
-from cnn_raw.engine.prepare import anchored
 from cnn_raw.engine.trainer import Trainer
+from cnn_raw.experiment.splits import anchored, data_record
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.saving import save_recipe
 from cnn_raw.records.folder import RunFolder
@@ -31,11 +31,8 @@ def describe_run(
     info = {
         "recipe": fields,
         "before_tailoring": {name: getattr(given, name) for name in ("epochs", "batch_size", "flip")},
-        "input_shape": list(dataset.shape),
-        "class_names": list(dataset.class_names),
+        **data_record(dataset),
         "normalizer": {key: value for key, value in normalizer.items() if key not in arrays},
-        "framing": data.Framing.fit(dataset.train).state(),
-        "fingerprint": dataset.fingerprint(),
         "options": dict(options),
         "machine": str(trainer.machine),
         "kernels": trainer.machine.kernels,

@@ -1,11 +1,8 @@
 """Checks that a resumed run is the run that was started."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from cnn_raw.data import Dataset
-from cnn_raw.engine.prepare import load_splits
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE, SETTINGS
@@ -39,17 +36,3 @@ def continued_recipe(given: Recipe, info: Mapping[str, Any]) -> Recipe:
     return given.replace(
         epochs=epochs, batch_size=saved["batch_size"], flip=saved["flip"], name=saved["name"]
     )
-
-
-def original_splits(recipe: Recipe, info: Mapping[str, Any], dataset: Dataset | None = None) -> Dataset:
-    """The splits that the run was trained on, from wherever the recipe says that they are now."""
-    path = Path(recipe.data)
-    if dataset is None and recipe.data == info["recipe"]["data"] and path.is_absolute() and not path.exists():
-        raise UserError(f"the run's data is no longer at {path}. Give its new place as --data")
-    dataset = load_splits(recipe, dataset)
-    if dataset.fingerprint() != info["fingerprint"]:
-        raise UserError(
-            f"the data in {dataset.name} is not what the run was trained on. Give the original as --data, "
-            "or start a new run"
-        )
-    return dataset

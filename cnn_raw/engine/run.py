@@ -17,10 +17,9 @@ from cnn_raw.engine.devices import choose_machine
 from cnn_raw.engine.inference import Classifier, log_softmax
 from cnn_raw.engine.info import saved_normalizer
 from cnn_raw.engine.network import build_model, named_variables
-from cnn_raw.engine.prepare import load_splits
 from cnn_raw.engine.probe import trace_gradients, trace_layers
-from cnn_raw.engine.resume import original_splits
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.splits import original_splits, other_data
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
 from cnn_raw.recipes.saving import saved_recipe
@@ -61,13 +60,7 @@ class Run:
     def dataset(self, source: Path | str | None = None) -> data.Dataset:
         """The run's own splits; or other labelled data, in the run's input shape and label numbers."""
         if source is not None:
-            like = self.input_shape, self.class_names
-            other = data.load_dataset(source, like=like, skip_bad=self.recipe.skip_bad)
-            try:  # the run's own data, named again or moved, keeps the run's split
-                own = load_splits(self.recipe, other) if other.train else other
-            except UserError:
-                return other
-            return own if own.fingerprint() == self.info["fingerprint"] else other
+            return other_data(source, self.recipe, self.info)
         if self.own_data is None:
             self.own_data = original_splits(self.recipe, self.info)
         return self.own_data

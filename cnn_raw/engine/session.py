@@ -12,15 +12,15 @@ from cnn_raw.engine.console import Console, notify
 from cnn_raw.engine.devices import Machine, choose_machine
 from cnn_raw.engine.info import describe_run, saved_normalizer
 from cnn_raw.engine.journal import Journal
-from cnn_raw.engine.prepare import anchored, load_splits
 from cnn_raw.engine.replicas import require_agreement, watching_workers
-from cnn_raw.engine.resume import continued_recipe, original_splits
+from cnn_raw.engine.resume import continued_recipe
 from cnn_raw.engine.run import Run
 from cnn_raw.engine.tailor import tailor
 from cnn_raw.engine.traces import Traces
 from cnn_raw.engine.trainer import Trainer
 from cnn_raw.engine.transfer import init_from
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.splits import anchored, load_splits, original_splits
 from cnn_raw.recipes import Recipe
 from cnn_raw.records.folder import RunFolder, new_folder
 

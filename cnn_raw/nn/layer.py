@@ -45,10 +45,22 @@ class Sequential(Layer):
 
 
 class Residual(Sequential):
-    """y = x + last(... first(x)). The layers must keep the shape of x."""
+    """y = shortcut(x) + last(... first(x)). With no shortcut, the layers must keep the shape of x."""
+
+    def __init__(self, *layers: Layer, shortcut: Layer | None = None) -> None:
+        super().__init__(*layers)
+        self.shortcut = shortcut
+
+    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
+        super().build(x, rng)
+        if self.shortcut:
+            self.shortcut.build(x, rng)
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
-        return x + super().__call__(x, training=training, seed=seed)
+        y = super().__call__(x, training=training, seed=seed)
+        if self.shortcut:
+            x = self.shortcut(x, training=training, seed=child_seed(seed, len(self.layers)))
+        return x + y
 
 
 def named_layers(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:

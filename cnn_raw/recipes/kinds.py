@@ -72,6 +72,7 @@ SWITCH = Kind(
     "true or false", "true|false", lambda text: WORDS[text.lower()], lambda v: type(v) is bool, True
 )
 PATH = Kind("a name or a path", "PATH", str, lambda value: isinstance(value, str) and bool(value))
+TEXT = PATH._replace(needs="a name", metavar="NAME")
 FLIP = choice("none", "random", "alternating", "auto")._replace(
     parse=lambda text: {True: "alternating", False: "none", None: text.lower()}[WORDS.get(text.lower())],
     bare="alternating",

@@ -32,6 +32,9 @@ class Recipe:
     # Data
     data: str = field("cifar10", PATH, "cifar10, cifar100, mnist, fashion_mnist, digits, or a path")
     image_size: Any = field(None, optional(kinds.IMAGE_SIZE), "the size that photos are brought to")
+    keep_proportions: bool = field(False, SWITCH, "cut photos to that size's proportions, not stretch them")
+    label_column: str | None = field(None, optional(kinds.TEXT), "the column of a table that holds the class")
+    layout: str | None = field(None, optional(kinds.TEXT), "how to read a folder that could mean two things")
     skip_bad: bool = field(False, SWITCH, "leave out image files that cannot be read")
     limit: int | None = field(None, optional(whole(1)), "use at most N seeded-random images of each split")
     val_fraction: float = field(0.1, SHARE, "share held out to choose the epoch; 0 keeps the last weights")
@@ -58,6 +61,7 @@ class Recipe:
     # Augmentation
     shift: float = field(0.0, SHARE, "the largest random shift, as a share of the side")
     pad: int = field(0, whole(0), "pad by N pixels, then crop at random")
+    crop: float = field(0.0, SHARE, "random resized crops of at least this share of the area; 0 takes none")
     flip: str = field(
         "none", kinds.FLIP, "mirror left and right; auto does so only for data known to be safe"
     )

@@ -14,7 +14,7 @@ from cnn_raw.analysis.checks.specimen import Specimen, Subject
 from cnn_raw.analysis.checks.variables import check_variables
 from cnn_raw.data.split import stratified_order
 from cnn_raw.engine.devices import choose_machine
-from cnn_raw.engine.prepare import load_splits
+from cnn_raw.experiment.splits import load_splits
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.user_code import users_traceback
 
