@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cnn_raw import data
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.splits import inputs_for
 from cnn_raw.records.atomic import write_atomically
 from cnn_raw.text import format_table
 
@@ -89,9 +89,7 @@ def predict_files(
     """Classifies photos, folders of them, pixel CSVs and .npz files, in the order given."""
     if top < 1:
         raise UserError(f"top must be 1 or more, not {top}")
-    inputs = data.read_inputs(
-        [paths] if isinstance(paths, Path | str) else paths, run.input_shape, run.framing
-    )
+    inputs = inputs_for([paths] if isinstance(paths, Path | str) else paths, run.recipe, run.info)
     probabilities = run.predict(inputs.images, tta=tta)
     order = np.argsort(-probabilities, axis=1, kind="stable")[:, :top]  # stable, so that ties go as in argmax
     labels = np.array(run.class_names, object)[order]

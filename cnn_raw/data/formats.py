@@ -35,7 +35,9 @@ def read_parts(path: Path, reading: Reading) -> Iterator[Part]:
         reading.note(f"images of {height}x{width}x{channels} were brought to {'x'.join(map(str, shape))}")
         for start in range(0, len(part.images), step := block_rows(shape)):
             rows = slice(start, start + step)
-            yield Part(part.split, conform(part.images[rows], shape), part.labels[rows])
+            yield Part(
+                part.split, conform(part.images[rows], shape, reading.keep_proportions), part.labels[rows]
+            )
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Part]:

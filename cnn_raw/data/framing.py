@@ -48,9 +48,9 @@ class Framing:
         """JSON values, for `Framing(**state)`."""
         return asdict(self)
 
-    def read(self, path: str, shape: Shape) -> tuple[np.ndarray, tuple[str, ...]]:
+    def read(self, path: str, shape: Shape, crop: bool) -> tuple[np.ndarray, tuple[str, ...]]:
         """uint8 [H, W, C], and what was done to it. A picture like the training data stays as it is."""
-        image = read_photo(path, shape)
+        image = read_photo(path, shape, crop)
         if self.background is None:
             return image, ()
         prepared = header(path)[:2] == shape[:2]

@@ -26,10 +26,13 @@ class Inputs:
     notes: list[str]  # what was done to the images on the way in
 
 
-def read_inputs(paths: Sequence[Path | str], shape: Shape, framing: Framing | None = None) -> Inputs:
+def read_inputs(
+    paths: Sequence[Path | str], shape: Shape, framing: Framing | None = None, keep_proportions: bool = False
+) -> Inputs:
     """Keeps the order of `paths`; within a folder, img2 comes before img10. Labels are not read."""
     height, width, channels = shape
     shape, reading = (height, width, channels), Reading((height, width), channels, labelled=False)
+    reading.keep_proportions = keep_proportions
     files = [file for path in paths for file in files_at(Path(path).expanduser(), reading)]
     require_images(len(files), shape, "the input")
     names, blocks, bad, changes = [], [], [], Counter[tuple[str, ...]]()
@@ -41,7 +44,7 @@ def read_inputs(paths: Sequence[Path | str], shape: Shape, framing: Framing | No
                 blocks += parts
             continue
         photos = list(group)
-        read = partial((framing or Framing()).read, shape=shape)
+        read = partial((framing or Framing()).read, shape=shape, crop=keep_proportions)
         results = (result for block in on_all_cores(read, photos, 1024) for result in block)
         for path, result in zip(photos, results, strict=True):
             if isinstance(result, Exception):

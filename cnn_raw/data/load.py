@@ -20,6 +20,7 @@ def load_dataset(
     *,
     image_size: int | tuple[int, int] | None = None,
     skip_bad: bool = False,
+    keep_proportions: bool = False,
     like: tuple[Shape, tuple[str, ...]] | None = None,
 ) -> Dataset:
     """Reads cifar10, cifar100, mnist, fashion_mnist, digits, or a path. Write ./mnist for a folder so named.
@@ -35,6 +36,7 @@ def load_dataset(
     if like:
         height, width, channels = like[0]
         reading = Reading((height, width), channels, skip_bad)
+    reading.keep_proportions = keep_proportions
     if isinstance(source, str) and source in NAMED:
         dataset, listed = read_named(NAMED[source], reading)
     else:

@@ -78,31 +78,34 @@ def decode(path: str, side: int) -> Image.Image:
     return image
 
 
-def fit(image: Image.Image, shape: Shape) -> np.ndarray:
-    """The whole picture, stretched to uint8 [H, W, C] with antialiasing."""
+def fit(image: Image.Image, shape: Shape, crop: bool = False) -> np.ndarray:
+    """uint8 [H, W, C], antialiased: the whole picture stretched or, with `crop`, its centre in proportion."""
     height, width, channels = shape
-    resized = image.convert(MODES[channels]).resize((width, height), Image.Resampling.BICUBIC)
+    resize = ImageOps.fit if crop else Image.Image.resize
+    resized = resize(image.convert(MODES[channels]), (width, height), Image.Resampling.BICUBIC)
     return np.asarray(resized).reshape(shape)
 
 
-def read_photo(path: str, shape: Shape) -> np.ndarray:
+def read_photo(path: str, shape: Shape, crop: bool = False) -> np.ndarray:
     if shape[2] not in MODES:
         raise UserError(f"a photo has 1 or 3 channels and {shape[2]} are needed; give the images as .npz")
-    return fit(decode(path, 2 * max(shape[:2])), shape)
+    return fit(decode(path, 2 * max(shape[:2])), shape, crop)
 
 
-def conform(images: np.ndarray, shape: Shape) -> np.ndarray:
+def conform(images: np.ndarray, shape: Shape, crop: bool = False) -> np.ndarray:
     """Brings uint8 [N, H, W, C] to `shape`, as if each were a photo."""
     if images.shape[1:] == shape:
         return images
     if images.shape[3] == shape[2]:
-        planes = [[fit(Image.fromarray(p), (*shape[:2], 1)) for p in x.transpose(2, 0, 1)] for x in images]
+        planes = [
+            [fit(Image.fromarray(p), (*shape[:2], 1), crop) for p in x.transpose(2, 0, 1)] for x in images
+        ]
         return np.stack([np.concatenate(image, 2) for image in planes])
     if {images.shape[3], shape[2]} != set(MODES):
         raise UserError(
             f"the images have {images.shape[3]} channels and the run needs {shape[2]}; convert them"
         )
-    return np.stack([fit(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x), shape) for x in images])
+    return np.stack([fit(Image.fromarray(x[..., 0] if x.shape[2] == 1 else x), shape, crop) for x in images])
 
 
 def attempt(read: Callable[[str], T], path: str) -> T | Exception:

@@ -33,6 +33,7 @@ class Reading:
     channels: int | None = None
     skip_bad: bool = False
     labelled: bool = True  # False for images to predict
+    keep_proportions: bool = False
     # Filled in by the reader
     class_names: tuple[str, ...] = ()  # where the format lists its classes, in their order
     notes: list[str] = field(default_factory=list)

@@ -1,6 +1,6 @@
 """The data of a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,20 @@ from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 
 
+def read_source(recipe: Recipe) -> data.Dataset:
+    """All of the recipe's data, read with its settings and not yet split or limited."""
+    return data.load_dataset(
+        recipe.data,
+        image_size=recipe.image_size,
+        skip_bad=recipe.skip_bad,
+        keep_proportions=recipe.keep_proportions,
+    )
+
+
 def load_splits(recipe: Recipe, dataset: data.Dataset | None = None) -> data.Dataset:
     """The recipe's training, validation and test images. `dataset` stands in for reading `recipe.data`."""
     if dataset is None:
-        dataset = data.load_dataset(recipe.data, image_size=recipe.image_size, skip_bad=recipe.skip_bad)
+        dataset = read_source(recipe)
     if not dataset.class_names:
         dataset = replace(dataset, class_names=tuple(map(str, range(dataset.train.labels.max() + 1))))
     seed = recipe.seed if recipe.split_seed is None else recipe.split_seed
@@ -67,10 +77,18 @@ def original_splits(
     return dataset
 
 
+def inputs_for(paths: Sequence[Path | str], recipe: Recipe, info: Mapping[str, Any]) -> data.Inputs:
+    """Images to classify, read as the run's own were."""
+    shape, framing = tuple(info["input_shape"]), data.Framing(**info["framing"])
+    return data.read_inputs(paths, shape, framing, recipe.keep_proportions)
+
+
 def other_data(source: Path | str, recipe: Recipe, info: Mapping[str, Any]) -> data.Dataset:
     """Labelled images in a run's input shape and label numbers."""
     like = tuple(info["input_shape"]), tuple(info["class_names"])
-    other = data.load_dataset(source, like=like, skip_bad=recipe.skip_bad)
+    other = data.load_dataset(
+        source, like=like, skip_bad=recipe.skip_bad, keep_proportions=recipe.keep_proportions
+    )
     try:  # the run's own data, named again or moved, keeps the run's split
         own = load_splits(recipe, other) if other.train else other
     except UserError:

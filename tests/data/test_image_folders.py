@@ -201,3 +201,9 @@ def test_images_stay_grey_until_one_has_colour(tmp_path):
     assert load_dataset(write_photos(tmp_path, images, LABELS)).shape == (28, 28, 1)
     Image.new("RGB", (28, 28), "red").save(tmp_path / NAMES[0] / "9.png")
     assert load_dataset(tmp_path).shape == (28, 28, 3)
+
+
+def test_keeping_proportions_cuts_the_centre_in_training_and_prediction(root):
+    trained_on = load_dataset(root, image_size=20, keep_proportions=True).train.images
+    np.testing.assert_array_equal(trained_on, IN_ORDER[:, :, 2:22])
+    np.testing.assert_array_equal(read_inputs([root], (20, 20, 3), keep_proportions=True).images, trained_on)

@@ -29,7 +29,9 @@ def read_image_folder(root: Path, reading: Reading) -> Iterator[Part]:
             _, names, paths = zip(*members, strict=True)
             about = zip(names, paths, strict=True)
             for results in on_all_cores(
-                partial(read_photo, shape=shape), paths, min(1024, block_rows(shape))
+                partial(read_photo, shape=shape, crop=reading.keep_proportions),
+                paths,
+                min(1024, block_rows(shape)),
             ):
                 images, labels = [], []
                 for result, (name, path) in zip(results, about, strict=False):
