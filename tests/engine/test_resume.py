@@ -1,8 +1,11 @@
 import itertools
+import json
 import os
 import shutil
 import signal
+from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
 
@@ -122,3 +125,14 @@ def test_another_width_is_refused_by_variable(tmp_path):
     for reopen in (lambda r: tiny.train(r, tmp_path, resume=True), lambda r: load_run(tmp_path, recipe=r)):
         with pytest.raises(UserError, match=r"1 Conv2D/b: it has shape \[2\].*shape \[3\]"):
             reopen(recipe(3))
+
+
+def test_a_run_of_format_1_resumes_in_the_middle_of_an_epoch(tmp_path):
+    """It has grouped optimizers, a weight average, and a last batch of 3. Release 0.1.0 wrote both files."""
+    here = Path(__file__).parent
+    expected = json.loads((here / "format_1_unbroken.json").read_text())
+    folder = shutil.copytree(here / "format_1_cut", tmp_path / "run")
+    tiny.train(None, folder, resume=True, trust_code=True)
+    assert tiny.rows(folder) == [pytest.approx(row, rel=1e-4) for row in expected["rows"]]
+    logits = load_run(folder, trust_code=True, kernels="plain").logits(tiny.images(3, seed=9).images)
+    np.testing.assert_allclose(logits, expected["logits"], atol=1e-4)
