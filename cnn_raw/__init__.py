@@ -12,7 +12,7 @@ __all__ = ["Recipe", "fit", "load_run", "preset"]
 
 def __getattr__(name: str) -> Any:
     """Imports TensorFlow only for the names that need it, so that `--help` answers at once."""
-    homes = {"fit": "cnn_raw.train", "load_run": "cnn_raw.engine.run"}
+    homes = {"fit": "cnn_raw.experiment.fit", "load_run": "cnn_raw.experiment.run"}
     if name not in homes:
         raise AttributeError(f"module 'cnn_raw' has no attribute {name!r}")
     startup.import_tensorflow()

@@ -6,11 +6,12 @@ import textwrap
 from collections.abc import Sequence
 
 from cnn_raw import cli
+from cnn_raw.cli import options
 from cnn_raw.recipes import resolve
 
 
 def check(flags: argparse.Namespace) -> int:
-    recipe = resolve(flags.recipe).replace(**cli.recipe_changes(flags))
+    recipe = resolve(flags.recipe).replace(**options.recipe_changes(flags))
     from cnn_raw.analysis.checks import check_recipe
 
     failed = 0
@@ -28,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--recipe", default="raw", metavar="NAME|FILE:NAME", help="a preset, or your own (default: raw)")
     add("--kernels", choices=("auto", "plain"), default="auto", help="plain skips the fast CPU kernels")
-    cli.add_recipe_flags(parser)
+    options.add_recipe_flags(parser)
     return cli.run(parser, check, argv)
 
 

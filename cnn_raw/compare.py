@@ -8,6 +8,7 @@ from typing import Any
 
 from cnn_raw import cli
 from cnn_raw.analysis.outputs import make_room
+from cnn_raw.cli import options
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import PRESETS, Recipe, resolve
 from cnn_raw.recipes.recipe import SETTINGS, parse_setting
@@ -40,13 +41,15 @@ def contestants(flags: argparse.Namespace) -> dict[str, Recipe]:
         raise UserError("there is nothing to compare. Give two different --recipe flags, or --vary FIELD=A,B")
     if len(dict(flags.vary)) < len(flags.vary):
         raise UserError("--vary names one field twice. Put all its values in one --vary")
-    recipes = {reference: resolve(reference).replace(**cli.recipe_changes(flags)) for reference in references}
+    recipes = {
+        reference: resolve(reference).replace(**options.recipe_changes(flags)) for reference in references
+    }
     if len(recipes) == 1:  # the values are name enough
         recipes = {"": recipes[references[0]]}
     for field, values in flags.vary:
         recipes = {
             f"{name} {field}={word}".strip(): recipe.replace(
-                **cli.recipe_changes(argparse.Namespace(**{field: value}))
+                **options.recipe_changes(argparse.Namespace(**{field: value}))
             )
             for name, recipe in recipes.items()
             for word, value in values.items()
@@ -80,8 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--quiet", action="store_true", help="print no line for each run")
     for flag in ("--resume", "--trust_code"):  # train's; compare always resumes, and runs only the code given
         add(flag, action="store_true", help=argparse.SUPPRESS)
-    cli.add_machine_flags(parser, training=True)
-    cli.add_recipe_flags(parser)
+    options.add_machine_flags(parser, training=True)
+    options.add_recipe_flags(parser)
     return cli.run(parser, compare, argv)
 
 

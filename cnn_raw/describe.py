@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from os.path import commonprefix
 
 from cnn_raw import cli
+from cnn_raw.cli import options
 from cnn_raw.recipes import PRESETS, preset, resolve
 from cnn_raw.recipes.recipe import SETTINGS
 from cnn_raw.recipes.references import preset_home
@@ -35,7 +36,7 @@ def list_recipes() -> str:
 
 
 def describe(flags: argparse.Namespace) -> None:
-    changes = cli.recipe_changes(flags)
+    changes = options.recipe_changes(flags)
     if flags.recipe is None and not changes:
         print(list_recipes())
         return
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--recipe", metavar="NAME|FILE:NAME", help=f"{', '.join(PRESETS)}, or your own (default: raw)")
     add("--out", metavar="DIR", default="runs/describe", help="where the figures go (default: %(default)s)")
-    cli.add_recipe_flags(parser, skip=SETTINGS.keys() - FIELDS)
+    options.add_recipe_flags(parser, skip=SETTINGS.keys() - FIELDS)
     return cli.run(parser, describe, argv)
 
 

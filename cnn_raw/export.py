@@ -7,6 +7,7 @@ from pathlib import Path
 
 import cnn_raw
 from cnn_raw import cli
+from cnn_raw.cli import options
 from cnn_raw.errors import UserError
 
 FORMATS = ("saved_model", "tflite", "onnx")
@@ -18,7 +19,7 @@ def export(flags: argparse.Namespace) -> None:
     if suffix in FORMATS and suffix != kind:
         raise UserError(f"--format is {kind}, but --output ends in .{suffix}. Make the two agree")
     run = cnn_raw.load_run(flags.run, trust_code=flags.trust_code, kernels="plain", device="cpu")
-    from cnn_raw.engine.export import export_run
+    from cnn_raw.experiment.export import export_run
 
     difference = export_run(run, kind, flags.output)
     shape = ", ".join(map(str, run.input_shape))
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("run", metavar="RUN", help="a run folder that train wrote")
     parser.add_argument("--output", type=Path, required=True, metavar="PATH", help="a new file or folder")
     parser.add_argument("--format", choices=FORMATS, help="default: the ending of --output, else saved_model")
-    cli.add_trust_flag(parser)
+    options.add_trust_flag(parser)
     return cli.run(parser, export, argv)
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from cnn_raw import cli
-from cnn_raw.cli.run_flags import open_run, run_parser
+from cnn_raw.cli.options import open_run, run_parser
 from cnn_raw.errors import UserError
 from cnn_raw.text import printable
 

@@ -1,5 +1,6 @@
-"""Users' text, fitted into tables and figures."""
+"""Users' text, fitted into notes, tables and figures."""
 
+import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -38,3 +39,8 @@ def format_table(rows: Iterable[Sequence[object]], align: str = "<") -> str:
 def counted(count: int, one: str, many: str | None = None) -> str:
     """Gives "1 image" or "2,000 images"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def notify(message: str) -> None:
+    """For what even a quiet run must say."""
+    print(f"note: {printable(message)}", file=sys.stderr, flush=True)

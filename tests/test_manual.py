@@ -19,7 +19,7 @@ from PIL import Image
 from cnn_raw import Recipe, cli
 from cnn_raw.__main__ import main
 from cnn_raw.data import load, load_dataset
-from cnn_raw.engine import session
+from cnn_raw.experiment.fit import DEFAULTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -69,7 +69,7 @@ def scaled_down(readers_files, tmp_path, monkeypatch):
     monkeypatch.setenv("CNN_RAW_DATA", str(tmp_path / "cache"))
     monkeypatch.setattr(load, "NAMED", {})  # so a name is read as a path
     monkeypatch.setattr(load, "DIGITS", Path("digits"))
-    monkeypatch.setitem(session.DEFAULTS, "kernels", "plain")
+    monkeypatch.setitem(DEFAULTS, "kernels", "plain")
     validate = Recipe.__post_init__
 
     def shortened(recipe):

@@ -12,10 +12,10 @@ from cnn_raw.analysis.layer_table import LayerTable, tabulate_layers
 from cnn_raw.analysis.outputs import make_room
 from cnn_raw.analysis.pages import render
 from cnn_raw.data import Dataset, fit_normalizer
-from cnn_raw.engine.network import build_model
+from cnn_raw.engine.build import build_model
 from cnn_raw.experiment.splits import load_splits
 from cnn_raw.recipes import Recipe
-from cnn_raw.records.atomic import write_atomically
+from cnn_raw.records.sealed import write_atomically
 from cnn_raw.text import format_table, printable
 
 

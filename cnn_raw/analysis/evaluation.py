@@ -9,9 +9,8 @@ import numpy as np
 from cnn_raw.analysis.intervals import Estimate, proportion
 from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, percent
 from cnn_raw.data import Dataset, Split
-from cnn_raw.engine.inference import log_softmax
-from cnn_raw.engine.run import Run
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.run import Run
 from cnn_raw.experiment.splits import is_at_hand
 from cnn_raw.text import format_table, printable, shorten
 
@@ -95,21 +94,8 @@ def evaluate_run(
     images, subject = choose_split(dataset, split, own)
     if not (own and images is dataset.train):
         subject += overlap(run, images)
-    losses, predicted, confidence, tta_hits = [], [], [], 0
-    step = max(2**24 // len(run.class_names), 1)  # [N, classes] would not fit when both are large
-    for start in range(0, len(images), step):
-        part = images.subset(slice(start, start + step))
-        log_p = log_softmax(run.logits(part))
-        losses.append(-log_p[np.arange(len(part)), part.labels])
-        predicted.append(log_p.argmax(1))
-        confidence.append(np.exp(log_p.max(1)))
-        if tta:
-            tta_hits += int(np.sum(run.predict(part, tta=True).argmax(1) == part.labels))
-    return Evaluation(
-        subject,
-        images,
-        float(np.concatenate(losses).mean()),
-        Scores(images.labels, np.concatenate(predicted), run.class_names),
-        np.concatenate(confidence),
-        proportion(tta_hits, len(images)) if tta else None,
-    )
+    loss, _, predicted, confidence = run.classifier.score(images)
+    views = run.classifier.score(images, tta=True).predicted if tta else None
+    tta_accuracy = None if views is None else proportion(int(np.sum(views == images.labels)), len(images))
+    scores = Scores(images.labels, predicted, run.class_names)
+    return Evaluation(subject, images, loss, scores, confidence, tta_accuracy)

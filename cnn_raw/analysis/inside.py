@@ -10,8 +10,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from cnn_raw.analysis.canvas import canvas
 from cnn_raw.analysis.gallery import Tile, mosaic, picture_of, stretch
-from cnn_raw.engine.network import named_variables
-from cnn_raw.engine.run import Run
+from cnn_raw.engine.build import named_variables
+from cnn_raw.experiment.run import Run
 from cnn_raw.text import shorten
 
 STATISTICS = {

@@ -12,11 +12,11 @@ import numpy as np
 
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.splits import inputs_for
-from cnn_raw.records.atomic import write_atomically
+from cnn_raw.records.sealed import write_atomically
 from cnn_raw.text import format_table
 
 if TYPE_CHECKING:
-    from cnn_raw.engine.run import Run
+    from cnn_raw.experiment.run import Run
 
 HEADERS = (b"input,label,probability", b"ImageId,Label")
 

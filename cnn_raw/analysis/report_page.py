@@ -15,8 +15,8 @@ from cnn_raw.analysis.layer_table import tabulate_layers
 from cnn_raw.analysis.metrics import Scores
 from cnn_raw.analysis.outputs import make_room
 from cnn_raw.analysis.pages import render
-from cnn_raw.engine.run import Run
-from cnn_raw.records.atomic import write_atomically
+from cnn_raw.experiment.run import Run
+from cnn_raw.records.sealed import write_atomically
 
 GRID, BARS, TOP = 24, 6, 5  # images in a grid; images that get bars; bars an image
 GALLERIES = {  # title, columns, inches a tile

@@ -14,7 +14,6 @@ import numpy as np
 import cnn_raw
 from cnn_raw.analysis.comparison import Comparison
 from cnn_raw.data import Dataset, load_dataset
-from cnn_raw.engine.console import notify
 from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.traces import Traces
 from cnn_raw.errors import UserError
@@ -23,7 +22,7 @@ from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
 from cnn_raw.recipes.saving import save_recipe
 from cnn_raw.records.folder import RunFolder
-from cnn_raw.text import printable
+from cnn_raw.text import notify, printable
 
 MATH = ("data", "engine", "kernels", "nn", "optim", "recipes")  # the parts whose edits can change a result
 

@@ -1,4 +1,4 @@
-"""Runs a recipe: the step, the loop, devices, checkpoints and inference."""
+"""Training alone. Start with loop.py, then step.py."""
 
 from cnn_raw import startup
 

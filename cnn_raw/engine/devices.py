@@ -6,7 +6,7 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,9 +51,13 @@ class Machine:
         """Variables made inside live on the device, or on every replica."""
         return self.strategy.scope() if self.strategy else tf.device(self.device)
 
+    def accelerate(self, function: Callable) -> Callable:
+        """`function` under the fast kernels, where this machine uses them."""
+        return fast_kernels.accelerate(function) if self.fast else function
+
     def compile(self, function: Callable, *, accelerate: bool = False) -> Callable:
         """`function` as a graph on the device, traced once for each shape of its arguments."""
-        body = fast_kernels.accelerate(function) if accelerate and self.fast else function
+        body = self.accelerate(function) if accelerate else function
 
         def placed(*tensors: tf.Tensor) -> object:
             with tf.device(self.device):
@@ -67,10 +71,16 @@ class Machine:
             shapes = tuple(tuple(tensor.shape) for tensor in tensors)
             if shapes not in graphs:  # without AutoGraph, a traceback shows the lines that were written
                 graphs[shapes] = tf.function(placed, autograph=False).get_concrete_function(*tensors)
-            graph = graphs[shapes]  # calling it the usual way would spend 0.1 ms on checking the shapes again
-            return graph.inference_fn.call_preflattened([*tensors, *graph.captured_inputs])
+            return run_graph(graphs[shapes], tensors)
 
         return call
+
+
+def run_graph(graph: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    """graph(*tensors), without the 0.1 ms that TensorFlow would spend on checking the shapes again."""
+    if not hasattr(getattr(graph, "inference_fn", None), "call_preflattened"):  # neither name is documented
+        return graph(*tensors)
+    return graph.inference_fn.call_preflattened([*tensors, *graph.captured_inputs])
 
 
 def choose_machine(

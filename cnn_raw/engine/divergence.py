@@ -1,19 +1,18 @@
 """Finds where a value first stopped being finite. Steps are repeatable, so it takes them again, slowly."""
 
-import itertools
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import islice
 
 import numpy as np
 
-from cnn_raw.engine import snapshots
+from cnn_raw import data
+from cnn_raw.engine import checkpoint
+from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.feed import Batch
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.probe import trace_gradients, trace_layers
-from cnn_raw.engine.trainer import Trainer
 from cnn_raw.errors import UserError
-
-if TYPE_CHECKING:
-    from cnn_raw.engine.journal import Journal
 
 
 class Diverged(UserError):
@@ -28,22 +27,26 @@ def finite(value: object) -> bool:
     return bool(np.isfinite(np.asarray(value)).all())
 
 
-def diagnose(trainer: Trainer, journal: "Journal") -> Diverged:
-    """Replays from the last checkpoint. Steps count from 1 here."""
-    start, epoch = journal.saved_step, len(journal.progress.history) + 1
+def is_finite(trainer: Trainer, loss: object) -> bool:
+    """Whether the loss and all the network's variables are. Waits for the device."""
+    return finite(loss) and all(finite(v.numpy()) for v in trainer.learner.model.variables)
+
+
+def diagnose(trainer: Trainer, files: Mapping[str, bytes], start: int, stop: int) -> Diverged:
+    """Replays from the checkpoint `files`, which was saved after `start` steps. Steps count from 1 here."""
+    recipe, epoch = trainer.recipe, start // trainer.feed.steps_per_epoch
     place = first_bad_variable(trainer)  # all that can be said if the replay differs, as it may on a GPU
-    snapshots.restore("latest", journal.files, trainer.state)
-    batches = itertools.islice(trainer.feed.rest_of_epoch(start), journal.progress.step - start)
-    for step, batch in enumerate(batches, start + 1):
-        trainer.copy_weights(averaged=False)  # the classifier keeps the weights from before the step
-        trainer.step(batch)
-        if not trainer.is_finite():
-            return Diverged(step, epoch, first_bad_tensor(trainer, batch) or first_bad_variable(trainer))
-    return Diverged(journal.progress.step, epoch, place)
+    checkpoint.restore("latest", files, trainer.learner.state)
+    order = data.minibatches(len(trainer.dataset.train), recipe.batch_size, recipe.seed, epoch)
+    for step, batch in enumerate(islice(trainer.feed.batches(order, start), stop - start), start + 1):
+        trainer.validator.copy_weights(trainer.learner, averaged=False)  # the weights before the step
+        if not is_finite(trainer, trainer.step(batch)["train_loss"]):
+            return Diverged(step, epoch + 1, first_bad_tensor(trainer, batch) or first_bad_variable(trainer))
+    return Diverged(stop, epoch + 1, place)
 
 
 def first_bad_variable(trainer: Trainer) -> str:
-    for name, variable in trainer.trained.items():
+    for name, variable in named_variables(trainer.learner.model).items():
         if not finite(variable.numpy()):
             return f"layer {name} after the update"
     return f"the loss, or a layer's output in {trainer.recipe.precision}"
@@ -53,7 +56,7 @@ def first_bad_tensor(trainer: Trainer, batch: Batch) -> str | None:
     """Follows the step: the batch, each layer's output and statistics, the loss, then back down."""
     if not (finite(batch.x) and finite(batch.targets)):
         return "the batch, before the first layer"
-    model, loss = trainer.classifier.model, partial(trainer.learner.loss, targets=batch.targets)
+    model, loss = trainer.validator.classifier.model, partial(trainer.learner.loss, targets=batch.targets)
     logits, calls = trace_layers(model, batch.x, training=True, seed=batch.seed)
     for call in calls:
         if not finite(call.output):
@@ -72,7 +75,10 @@ def first_bad_tensor(trainer: Trainer, batch: Batch) -> str | None:
 
 def diagnose_validation(trainer: Trainer, step: int, epoch: int) -> Diverged:
     """For weights that are finite, but too large to classify with."""
-    classifier, images = trainer.classifier, (trainer.dataset.val or trainer.dataset.train).spread(32).images
+    classifier, images = (
+        trainer.validator.classifier,
+        (trainer.dataset.val or trainer.dataset.train).spread(32).images,
+    )
     _, calls = trace_layers(classifier.model, classifier.normalize(images), training=False)
     bad = (call for call in calls if not all(map(finite, [call.output, *call.layer.variables])))
     return Diverged(

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data
+from cnn_raw.engine.build import make_schedule
 from cnn_raw.engine.devices import HOST, Machine
-from cnn_raw.engine.network import make_schedule
 from cnn_raw.recipes import Recipe
 
 MOST_BYTES_ON_DEVICE = 2**30  # larger data is sent batch by batch
@@ -71,10 +71,9 @@ class Feed:
         x, targets, seed = prepare(pixels, examples, tf.constant(np.array(step, np.int64)))
         return Batch(x, targets, tf.constant(np.array(self.rate(step), np.float32)), seed)
 
-    def rest_of_epoch(self, step: int) -> Iterator[Batch]:
-        """The batches from `step` to the end of its epoch. Each is prepared while the one before trains."""
-        epoch, done = divmod(step, self.steps_per_epoch)
-        order = data.minibatches(len(self.split), self.recipe.batch_size, self.recipe.seed, epoch)
+    def batches(self, order: Iterable[np.ndarray], step: int) -> Iterator[Batch]:
+        """An epoch's batches from `step` on. Each is prepared while the one before it trains."""
+        done = step % self.steps_per_epoch
         batches = itertools.starmap(self.batch, enumerate(itertools.islice(order, done, None), step))
         if self.machine.eager:  # a debugger follows one thread
             yield from batches

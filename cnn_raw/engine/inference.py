@@ -1,6 +1,7 @@
 """From pixels to logits and probabilities."""
 
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -22,6 +23,13 @@ def padded_rows(split: data.Split) -> int:
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+class Scored(NamedTuple):
+    loss: float  # the mean cross-entropy
+    accuracy: float
+    predicted: np.ndarray  # [N], each image's likeliest class
+    confidence: np.ndarray  # [N], the probability of that class
 
 
 class Classifier:
@@ -50,13 +58,16 @@ class Classifier:
         with ThreadPoolExecutor(2) as threads:  # a second batch fills the cores while one starts or ends
             return np.concatenate([first, *threads.map(batch, rest)])[: len(split)]
 
-    def score(self, split: data.Split, *, tta: bool = False) -> tuple[float, float]:
-        """The mean cross-entropy and the accuracy."""
-        loss, hits, size = 0.0, 0, 64 * batch_rows(split.shape)
-        for start in range(0, len(split), size):
+    def score(self, split: data.Split, *, tta: bool = False) -> Scored:
+        losses, predicted, confidence, size = [], [], [], 64 * batch_rows(split.shape)
+        for start in range(0, len(split), size):  # [N, classes] would not fit when both are large
             part = split.subset(slice(start, start + size))
             with np.errstate(invalid="ignore"):  # the caller reports a loss that is not finite
                 log_p = log_softmax(self.logits(part, tta=tta, size=padded_rows(split)))
-            loss -= log_p[np.arange(len(part)), part.labels].sum()
-            hits += np.sum(log_p.argmax(1) == part.labels)
-        return float(loss / len(split)), float(hits / len(split))
+            losses.append(-log_p[np.arange(len(part)), part.labels])
+            predicted.append(log_p.argmax(1))
+            confidence.append(np.exp(log_p.max(1)))
+        loss, guesses = np.concatenate(losses).mean(), np.concatenate(predicted)
+        return Scored(
+            float(loss), float(np.mean(guesses == split.labels)), guesses, np.concatenate(confidence)
+        )

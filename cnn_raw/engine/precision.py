@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from cnn_raw import nn
-from cnn_raw.engine.rewire import rewire
+from cnn_raw.engine.probe import rewire
 
 HALVES = {"mixed_float16": tf.float16, "mixed_bfloat16": tf.bfloat16}
 

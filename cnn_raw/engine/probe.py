@@ -1,4 +1,7 @@
-"""Looks inside a model: what goes into each layer, what comes out, and the gradient there."""
+"""Looks inside a model: what goes into each layer, what comes out, and the gradient there.
+
+It runs a view of the model in which some parts are swapped, so the formulas in nn/ need no hooks.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,7 +9,29 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from cnn_raw import nn
-from cnn_raw.engine.rewire import StandIn, rewire
+from cnn_raw.nn.layer import attributes
+
+
+def rewire(part: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """A copy that shares the variables, where each layer and variable becomes change(original, copy)."""
+    if not isinstance(part, tf.Module):
+        return change(part, part) if isinstance(part, tf.Variable) else part
+    twin = object.__new__(type(part))
+    vars(twin).update(vars(part))
+    for name, value in attributes(part).items():
+        if any(isinstance(item, tf.Module | tf.Variable) for item in tf.nest.flatten(value)):
+            vars(twin)[name] = tf.nest.map_structure(lambda item: rewire(item, change), value)
+    return change(part, twin)
+
+
+class StandIn:
+    """Takes a layer's place in a rewired model. A subclass writes `__call__`."""
+
+    def __init__(self, layer: Any) -> None:
+        self._layer = layer
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._layer, attribute)
 
 
 class Call(NamedTuple):

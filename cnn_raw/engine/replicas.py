@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.engine.console import notify
 from cnn_raw.errors import UserError
 from cnn_raw.records.sealed import checksum
+from cnn_raw.text import notify
 
 
 def in_cluster() -> bool:
@@ -66,12 +66,12 @@ def join_cluster(kind: str, first: int, count: int) -> tf.distribute.Strategy:
 def on_replicas(strategy: tf.distribute.Strategy, step: Callable) -> Callable:
     """Replica r of R takes rows r, r + R, ... of the batch, and adds r to its seed's second integer."""
 
-    def share(x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    def share(x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: tf.Tensor) -> object:
         r = int(tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group))
         rows = slice(r, None, strategy.num_replicas_in_sync)
         return step(x[rows], targets[rows], rate, seed + [0, r])
 
-    def run(*batch: tf.Tensor) -> tf.Tensor:
+    def run(*batch: tf.Tensor) -> object:
         if batch[0].shape[0] < strategy.num_replicas_in_sync:
             # oneDNN crashes on an empty share. Outside `run`, an update reaches every copy.
             return step(*batch)

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import nn, optim
-from cnn_raw.engine.network import make_loss, make_optimizer, named_variables
+from cnn_raw.engine.build import make_loss, make_optimizer, named_variables, short_name
 from cnn_raw.engine.precision import HALVES, LossScale, in_half_precision
 from cnn_raw.engine.replicas import mean_over_replicas
 from cnn_raw.errors import UserError
@@ -34,6 +34,15 @@ class Learner:
         self.average = optim.WeightAverage(self.weights, recipe.average) if recipe.average else None
         self.loss_scale = LossScale() if recipe.precision == "mixed_float16" else None
 
+    @property
+    def state(self) -> dict[str, tf.Variable]:
+        """Every variable that a step may change, by its name in a checkpoint."""
+        state = named_variables(self.model)
+        for part in ("optimizer", "average", "loss_scale"):
+            variables = getattr(getattr(self, part), "variables", ())
+            state |= {f"{part} {k}/{short_name(v)}": v for k, v in enumerate(variables)}
+        return state
+
     def logits(self, x: tf.Tensor, seed: nn.Seed) -> tf.Tensor:
         if half := HALVES.get(self.recipe.precision):
             model = in_half_precision(self.model, half)
@@ -60,15 +69,21 @@ class Learner:
             return mean_over_replicas(self.loss_scale.gradients(tape, loss, self.weights))
         return mean_over_replicas(tape.gradient(loss, self.weights))
 
-    def update(self, gradients: list[tf.Tensor | None], rate: tf.Tensor) -> None:
-        def move() -> None:
-            limit = self.recipe.clip_norm
-            clipped = optim.clip_by_norm(gradients, limit) if limit else gradients
-            self.optimizer.apply(clipped, self.weights, rate)
-            if self.average:
-                self.average.update(self.weights)
+    def update(self, gradients: list[tf.Tensor | None], rate: tf.Tensor, *, checked: bool = False) -> None:
+        if self.loss_scale and not checked:  # it comes back here unless the gradients have overflowed
+            self.loss_scale.unless_overflow(gradients, lambda: self.update(gradients, rate, checked=True))
+            return
+        if self.recipe.clip_norm:
+            gradients = optim.clip_by_norm(gradients, self.recipe.clip_norm)
+        self.optimizer.apply(gradients, self.weights, rate)
+        if self.average:
+            self.average.update(self.weights)
 
-        if self.loss_scale:
-            self.loss_scale.unless_overflow(gradients, move)
-        else:
-            move()
+
+def measures(returned: object, targets: tf.Tensor) -> dict[str, tf.Tensor]:
+    """From what a step returns, its means over the whole batch."""
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise UserError("the recipe's step(learner, x, targets, rate, seed) must end in: return loss, logits")
+    loss, logits = returned
+    hits = tf.cast(tf.argmax(logits, -1) == tf.argmax(targets, -1), loss.dtype)
+    return {"train_loss": loss, "train_accuracy": nn.batch_mean(hits[:, None])[0]}

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.engine.trainer import Trainer
-
-BOOKS = vars(tf.Module()).keys()  # the attributes that every module has
+from cnn_raw.engine.loop import Trainer
+from cnn_raw.nn.layer import parts
 
 
 class Traces:
@@ -25,9 +24,13 @@ class Traces:
         if old is None:
             self.trainers.append(fresh)
             return fresh
-        for name, variable in old.state.items():
-            variable.assign(fresh.state[name])
-        old.recipe, old.feed, old.refresh.batches = fresh.recipe, fresh.feed, fresh.refresh.batches
+        for variable, start in zip(old.learner.state.values(), fresh.learner.state.values(), strict=True):
+            variable.assign(start)
+        old.recipe, old.feed, old.validator.refresh_rows = (
+            fresh.recipe,
+            fresh.feed,
+            fresh.validator.refresh_rows,
+        )
         return old
 
 
@@ -43,11 +46,5 @@ def compile_alike(a: Trainer, b: Trainer) -> bool:
 def constants(trainer: Trainer) -> list[Any]:
     """What layers hold besides variables. A graph keeps these, and `build` may draw them at random."""
     model = trainer.learner.model
-    held = [
-        value
-        for layer in (model, *model.submodules)
-        for key, value in vars(layer).items()
-        if key not in BOOKS and not key.startswith("_self_")
-    ]
-    parts = [part for part in tf.nest.flatten(held) if not callable(part)]
-    return [part.shape.as_list() if isinstance(part, tf.Variable) else part for part in parts]
+    held = [part for layer in (model, *model.submodules) for part in parts(layer) if not callable(part)]
+    return [part.shape.as_list() if isinstance(part, tf.Variable) else part for part in held]

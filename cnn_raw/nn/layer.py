@@ -1,11 +1,14 @@
 """What a layer is, and the two ways to put layers together."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from cnn_raw.nn.noise import Seed, child_seed
+
+MODULE_RECORDS = frozenset(vars(tf.Module()))
 
 
 class Layer(tf.Module):
@@ -63,10 +66,20 @@ class Residual(Sequential):
         return x + y
 
 
+def attributes(holder: object) -> dict[str, Any]:
+    """What an object holds, without the records that `tf.Module` keeps for itself."""
+    held = getattr(holder, "__dict__", {}).items()
+    return {name: value for name, value in held if name not in MODULE_RECORDS and name[:6] != "_self_"}
+
+
+def parts(holder: object) -> list[Any]:
+    """An object's attributes in the order that they were set, with lists and dicts opened."""
+    return tf.nest.flatten(list(attributes(holder).values()))
+
+
 def named_layers(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
     """Yields every layer inside `model` as ("3.1 Conv2D", layer), each before the layers that it holds."""
-    attributes = [value for key, value in vars(model).items() if not key.startswith("_self_")]
-    inside = [value for value in tf.nest.flatten(attributes) if isinstance(value, Layer)]
+    inside = [part for part in parts(model) if isinstance(part, Layer)]
     for position, layer in enumerate(inside, 1):
         yield f"{prefix}{position} {type(layer).__name__}", layer
         yield from named_layers(layer, f"{prefix}{position}.")

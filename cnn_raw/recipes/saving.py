@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import user_code
 from cnn_raw.recipes.recipe import CODE, Recipe
-from cnn_raw.recipes.references import PRESETS, member, preset, preset_home
+from cnn_raw.recipes.references import PRESETS, member, preset, preset_home, resolve
 from cnn_raw.records.folder import RunFolder
 
 LIBRARY = ("cnn_raw.nn", "cnn_raw.optim")
@@ -109,3 +109,11 @@ def load_code(field: str, reference: str, folder: Path) -> Any:
     if source in LIBRARY:
         return getattr(importlib.import_module(source), name)
     return member(user_code.load_file(folder / source, folder.joinpath(*Path(source).parts[:2])), name)
+
+
+def find_recipe(reference: str | None, resumed: Path | str | None, trust_code: bool) -> Recipe:
+    """The recipe that `reference` names; with none, that of the `resumed` run, or else raw."""
+    if reference or not resumed:
+        return resolve(reference or "raw")
+    folder = RunFolder(resumed)
+    return saved_recipe(folder, folder.read_info(), trust_code)

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnn_raw.errors import UserError
-from cnn_raw.records.atomic import sync_folder
 from cnn_raw.records.progress import Progress
-from cnn_raw.records.sealed import read_files, read_sealed, write_sealed
+from cnn_raw.records.sealed import read_files, read_sealed, sync_folder, write_sealed
 
 
 class Checkpoint(NamedTuple):

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from cnn_raw.errors import UserError
-from cnn_raw.records.atomic import write_atomically
 from cnn_raw.records.checkpoints import Checkpoints
 from cnn_raw.records.progress import Progress
-from cnn_raw.records.sealed import Damaged, read_files, read_sealed, write_sealed
+from cnn_raw.records.sealed import Damaged, read_files, read_sealed, write_atomically, write_sealed
 
 OUTPUTS = (
     "run.json",

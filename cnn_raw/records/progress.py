@@ -1,8 +1,9 @@
 """How far a run has come."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, SupportsFloat
 
 
 @dataclass
@@ -14,6 +15,30 @@ class Progress:
     layers: str = ""  # the text of layers.jsonl
     epoch_seconds: float = 0.0  # spent on the steps of the unfinished epoch
     total_seconds: float = 0.0
+    sums: dict[str, float] = field(default_factory=dict)  # of the unfinished epoch's images, and its measures
+
+    def __post_init__(self) -> None:
+        self.unread: list[tuple[int, Mapping[str, SupportsFloat]]] = []
+
+    def add_step(self, images: int, means: Mapping[str, SupportsFloat]) -> None:
+        """Counts a step. Its means are read later, since reading makes the host wait for the device."""
+        self.step += 1
+        self.unread.append((images, means))
+
+    def epoch_means(self) -> dict[str, float]:
+        """Each measure's mean over the unfinished epoch's images."""
+        for images, means in self.unread:
+            for name, mean in {"images": 1, **means}.items():
+                self.sums[name] = self.sums.get(name, 0) + images * float(mean)
+        self.unread.clear()
+        return {name: total / self.sums["images"] for name, total in self.sums.items() if name != "images"}
+
+    def add_epoch(self, row: dict[str, Any]) -> None:
+        self.history.append(row)
+        self.sums, self.epoch_seconds = {}, 0.0
+
+    def is_finished(self, epochs: int, patience: int, min_delta: float) -> bool:
+        return len(self.history) >= epochs or (patience > 0 and self.stale_epochs(min_delta) >= patience)
 
     @property
     def best(self) -> dict[str, Any]:

@@ -1,13 +1,13 @@
-"""JSON files that carry a checksum of themselves, and of the files that go with them."""
+"""Files that are whole or known to be damaged: atomic writes, and JSON that carries checksums."""
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from cnn_raw.errors import UserError
-from cnn_raw.records.atomic import write_atomically
 
 FORMAT = 1
 
@@ -18,6 +18,32 @@ class Damaged(UserError):
     def __init__(self, path: Path) -> None:
         self.fault = f"{path} is {'damaged' if path.exists() else 'missing'}"
         super().__init__(f"{self.fault}. Restore it from a copy, or train again into another --out")
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Leaves the old file or the new one, whenever the process dies. Text is written as UTF-8."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None  # a full disk names no file
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Makes new names in a folder survive a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def checksum(value: Any) -> str:

@@ -4,11 +4,11 @@ import tensorflow as tf
 import tiny
 
 from cnn_raw import data, nn
-from cnn_raw.engine import snapshots
+from cnn_raw.engine import checkpoint
 from cnn_raw.engine.devices import Machine, choose_machine
 from cnn_raw.engine.feed import Feed
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.precision import LossScale
-from cnn_raw.engine.trainer import Trainer
 from cnn_raw.errors import UserError
 from cnn_raw.records.folder import RunFolder
 
@@ -16,7 +16,7 @@ NORMALIZE = data.MinMax(0, 255)
 
 
 def latest(run):
-    return snapshots.read("latest", RunFolder(run.path).checkpoints.read()[0].files)
+    return checkpoint.read("latest", RunFolder(run.path).checkpoints.read()[0].files)
 
 
 def test_work_is_placed_on_the_chosen_device():
@@ -24,17 +24,20 @@ def test_work_is_placed_on_the_chosen_device():
     batch = trainer.feed.batch(0, np.arange(16))
     outputs = [
         batch.x,
-        trainer.full_step(*batch),
-        trainer.classifier.forward(tf.zeros((2, 8, 8, 1), tf.uint8)),
+        *trainer.step(batch).values(),
+        trainer.validator.classifier.forward(tf.zeros((2, 8, 8, 1), tf.uint8)),
     ]
     assert {t.backing_device[-5:] for t in outputs} == {"CPU:1"}
-    assert {v.device[-5:] for v in [*trainer.state.values(), *trainer.kept.values()]} == {"CPU:1"}
+    assert {
+        v.device[-5:] for v in [*trainer.learner.state.values(), *trainer.validator.variables.values()]
+    } == {"CPU:1"}
 
 
 def test_data_kept_on_the_device_gives_the_same_batches():
     here, there = (Feed(tiny.RECIPE, tiny.dataset(), NORMALIZE, Machine(d)) for d in ("/CPU:0", "/CPU:1"))
     assert here.on_device is None and there.on_device.backing_device.endswith("CPU:1")
-    for a, b in zip(here.rest_of_epoch(1), there.rest_of_epoch(1), strict=True):
+    order = list(data.minibatches(72, 16, 0, 0))
+    for a, b in zip(here.batches(order, 1), there.batches(order, 1), strict=True):
         np.testing.assert_array_equal(a.x, b.x)
 
 

@@ -10,10 +10,10 @@ import pytest
 import tiny
 
 from cnn_raw import load_run
-from cnn_raw.engine import loop
 from cnn_raw.engine.inference import Classifier
-from cnn_raw.engine.signals import Stopped
 from cnn_raw.errors import UserError
+from cnn_raw.experiment import journal
+from cnn_raw.experiment.journal import Stopped
 
 BUSY = tiny.RECIPE.replace(shift=0.2, flip="alternating", resize=(0.75, 1), average=0.8, schedule="cosine")
 BUSY = BUSY.replace(layer_stats=True)
@@ -67,7 +67,7 @@ def test_a_kill_at_any_write_loses_nothing(tmp_path, monkeypatch):
 
 
 def test_a_long_epoch_is_saved_on_the_way(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(journal, "SECONDS_BETWEEN_SAVES", -1)
     tiny.train(tiny.LINEAR.replace(epochs=1), tmp_path)
     assert tiny.saved_steps(tmp_path) == [3, 4]
 

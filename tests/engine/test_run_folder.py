@@ -113,6 +113,6 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
 
 def test_a_run_of_format_1_opens():
     run = load_run(Path(__file__).parent / "format_1", trust_code=True, kernels="plain")
-    _, accuracy = run.classifier.score(tiny.dataset().test)
+    accuracy = run.classifier.score(tiny.dataset().test).accuracy
     assert accuracy == run.result["test_accuracy"] > 0.9
     assert run.class_names == ("a", "b", "c") and run.history and run.layer_history and run.framing

@@ -10,14 +10,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from cnn_raw import load_run, nn, optim, preset
 from cnn_raw.data import Dataset, MinMax, Split
-from cnn_raw.engine import snapshots
+from cnn_raw.engine import checkpoint
+from cnn_raw.engine.build import class_weights, fit_to_data, named_variables
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.divergence import Diverged
-from cnn_raw.engine.network import named_variables
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.step import Learner, train_step
-from cnn_raw.engine.tailor import class_weights, tailor
 from cnn_raw.engine.traces import Traces
-from cnn_raw.engine.trainer import Trainer
 from cnn_raw.errors import UserError
 from cnn_raw.records.folder import RunFolder
 from cnn_raw.records.progress import Progress
@@ -159,7 +158,7 @@ def test_a_recipe_is_tailored_to_small_data():
 
     def settled(count, safe=False, **changes):
         data = Dataset("", Split(np.zeros((count, 1, 1, 1), np.uint8), np.zeros(count)), mirror_safe=safe)
-        made = tailor(recipe.replace(**changes), data)
+        made = fit_to_data(recipe.replace(**changes), data)
         return made.batch_size, made.epochs, made.flip
 
     assert settled(20_000, safe=True) == (256, 2, "alternating")
@@ -248,9 +247,9 @@ def test_divergence_names_the_step_and_layer(tmp_path, layer, message, kept):
     recipe = tiny.RECIPE.replace(model=lambda k: nn.Sequential(nn.Conv2D(2), layer(), tiny.net(k)))
     with pytest.raises(Diverged, match=message):
         tiny.train(recipe, tmp_path)
-    checkpoint, faults = RunFolder(tmp_path).checkpoints.read()
-    assert (checkpoint.progress.step, faults) == (kept, [])
-    assert all(np.isfinite(v).all() for v in snapshots.read("latest", checkpoint.files).values())
+    found, faults = RunFolder(tmp_path).checkpoints.read()
+    assert (found.progress.step, faults) == (kept, [])
+    assert all(np.isfinite(v).all() for v in checkpoint.read("latest", found.files).values())
 
 
 def test_traces_are_few_and_each_seed_equals_its_solo_run(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 
 from cnn_raw import Recipe, fit, nn
 from cnn_raw.data import Dataset, Split
-from cnn_raw.engine.trainer import Trainer
+from cnn_raw.engine.loop import Trainer
 
 
 def net(classes):
@@ -81,4 +81,4 @@ def saved_steps(folder):
 def watch_steps(monkeypatch, after):
     """Calls after(trainer, batch) when each step has been taken."""
     step = Trainer.step
-    monkeypatch.setattr(Trainer, "step", lambda trainer, batch: (step(trainer, batch), after(trainer, batch)))
+    monkeypatch.setattr(Trainer, "step", lambda *given: (step(*given), after(*given))[0])

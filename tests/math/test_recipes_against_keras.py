@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import nn, preset
-from cnn_raw.engine.network import build_model, make_schedule
+from cnn_raw.engine.build import build_model, make_schedule
 from cnn_raw.engine.step import Learner, train_step
 
 PARAMETERS = {"raw": 357_098, "leaky": 2_196_330, "augmented": 776_394, "vgg": 667_818, "all_conv": 190_445}

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import preset
-from cnn_raw.engine.network import build_model
+from cnn_raw.engine.build import build_model
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import tensorflow as tf
 from scipy import special, stats
 
 from cnn_raw import Recipe, check, fit, nn
-from cnn_raw.engine.export import export_run
-from cnn_raw.engine.network import build_model
+from cnn_raw.engine.build import build_model
 from cnn_raw.engine.step import Learner
+from cnn_raw.experiment.export import export_run
 from cnn_raw.recipes import resolve
 from cnn_raw.recipes.references import follow
 

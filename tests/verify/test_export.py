@@ -12,10 +12,10 @@ from PIL import Image
 from cnn_raw import Recipe, export, nn, predict, preset
 from cnn_raw.data import fit_normalizer
 from cnn_raw.data.normalizers import NORMALIZERS
-from cnn_raw.engine import export_formats
-from cnn_raw.engine.export import export_run
-from cnn_raw.engine.network import build_model
+from cnn_raw.engine.build import build_model
 from cnn_raw.errors import UserError
+from cnn_raw.experiment import export as exporting
+from cnn_raw.experiment.export import export_run
 from cnn_raw.recipes import PRESETS
 
 NAMES = ("<script>", "=1+1", "猫")
@@ -49,7 +49,7 @@ OPEN = {"saved_model": open_saved_model, "tflite": open_tflite, "onnx": open_onn
 
 @pytest.fixture(params=export.FORMATS)
 def kind(request):
-    for package in export_formats.WRITERS[request.param][1]:
+    for package in exporting.WRITERS[request.param][1]:
         pytest.importorskip(package)
     return request.param
 
@@ -131,7 +131,7 @@ def test_a_bad_output_is_refused_and_left_alone(digits_run, flags, words, tmp_pa
 def test_a_missing_converter_names_its_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"cnn_raw\[onnx\]"):
-        export_formats.writer("onnx")
+        exporting.writer("onnx")
 
 
 class Digamma(nn.Layer):

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from cnn_raw import kernels, nn
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, relative_error, unchanged
-from cnn_raw.engine.network import make_loss, make_optimizer
+from cnn_raw.engine.build import make_loss, make_optimizer
 from cnn_raw.engine.step import Learner
 
 Wrap = Callable[[Callable], Callable]

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from cnn_raw import nn
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, unchanged
-from cnn_raw.engine.network import make_loss
+from cnn_raw.engine.build import make_loss
 
 TOLERANCE = 1e-3
 DIRECTIONS = 3

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, relative_error
-from cnn_raw.engine.network import make_loss, short_name
+from cnn_raw.engine.build import make_loss, short_name
 
 TOLERANCE = 1e-4
 

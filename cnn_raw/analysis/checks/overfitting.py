@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.analysis.checks.specimen import Subject
-from cnn_raw.engine.network import build_model
+from cnn_raw.engine.build import build_model
 from cnn_raw.engine.step import Learner, train_step
 
 IMAGES, STEPS, STEPS_RIGHT = 8, 300, 3

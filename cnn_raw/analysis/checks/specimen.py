@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import nn
-from cnn_raw.engine.network import build_model, named_variables
+from cnn_raw.engine.build import build_model, named_variables
 from cnn_raw.engine.probe import Call, trace_layers
 from cnn_raw.recipes import Recipe
 

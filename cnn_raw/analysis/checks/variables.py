@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost
-from cnn_raw.engine.network import make_loss, short_name
+from cnn_raw.engine.build import make_loss, short_name
 from cnn_raw.engine.probe import Call
 
 

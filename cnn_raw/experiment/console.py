@@ -1,6 +1,5 @@
 """What a run prints."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,11 +19,6 @@ COLUMNS = {  # key: (title, format)
     "train_seconds": ("seconds", ".1f"),
     "images_per_second": ("images/s", ",.0f"),
 }
-
-
-def notify(message: str) -> None:
-    """For what even a quiet run must say."""
-    print(f"note: {message}", file=sys.stderr, flush=True)
 
 
 class Console:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import cnn_raw
 from cnn_raw import data
-from cnn_raw.engine.trainer import Trainer
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.experiment.splits import anchored, data_record
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.saving import save_recipe

@@ -11,14 +11,13 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
-from cnn_raw.engine import snapshots
-from cnn_raw.engine.console import notify
+from cnn_raw.engine import checkpoint
+from cnn_raw.engine.build import build_to_fill, named_variables
 from cnn_raw.engine.devices import choose_machine
 from cnn_raw.engine.inference import Classifier, log_softmax
-from cnn_raw.engine.info import saved_normalizer
-from cnn_raw.engine.network import build_model, named_variables
 from cnn_raw.engine.probe import trace_gradients, trace_layers
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.run_record import saved_normalizer
 from cnn_raw.experiment.splits import original_splits, other_data
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
@@ -26,6 +25,7 @@ from cnn_raw.recipes.saving import saved_recipe
 from cnn_raw.records.checkpoints import Checkpoint
 from cnn_raw.records.folder import RunFolder
 from cnn_raw.records.progress import Progress
+from cnn_raw.text import notify
 
 Images = data.Split | np.ndarray  # an array is uint8 [N, H, W, C]
 
@@ -121,12 +121,12 @@ class Run:
 
 def best_checkpoint(folder: RunFolder) -> tuple[Checkpoint, dict[str, Any] | None]:
     """The newest intact copy of the best weights, and the result that was measured on them."""
-    (checkpoint, faults), (result, damage) = folder.checkpoints.read("best"), folder.read_result()
+    (found, faults), (result, damage) = folder.checkpoints.read("best"), folder.read_result()
     remedy = f"Run train --resume --out {folder.path}"
-    if checkpoint is None or not checkpoint.progress.history:
+    if found is None or not found.progress.history:
         cause = "; ".join(faults) or f"{folder.path} holds no checkpoint of a finished epoch"
-        raise UserError(f"{cause}. {remedy if checkpoint else 'Restore it from a copy, or train again'}")
-    epoch, best = len(checkpoint.progress.history), checkpoint.progress.best["epoch"]
+        raise UserError(f"{cause}. {remedy if found else 'Restore it from a copy, or train again'}")
+    epoch, best = len(found.progress.history), found.progress.best["epoch"]
     if result and result["epochs"] < epoch:  # an extension was killed before it could remove the file
         result = None
     if result and result["best_epoch"] != best:
@@ -136,7 +136,7 @@ def best_checkpoint(folder: RunFolder) -> tuple[Checkpoint, dict[str, Any] | Non
     if not result:
         cause = damage[0] if damage else "the run has not finished"
         notify(f"{cause}; using epoch {best}. {remedy} to finish it")
-    return checkpoint, result
+    return found, result
 
 
 def load_run(
@@ -154,11 +154,10 @@ def load_run(
         recipe = saved_recipe(folder, info, trust_code)
     else:
         recipe = Recipe(**info["recipe"] | {name: getattr(recipe, name) for name in CODE})
-    checkpoint, result = best_checkpoint(folder)
+    found, result = best_checkpoint(folder)
     machine, normalize = choose_machine(device, kernels), saved_normalizer(folder, info)
-    with machine.scope():  # any sample gives the variables their shapes; the checkpoint gives their values
-        sample = np.random.default_rng(0).integers(0, 256, (8, *info["input_shape"]), np.uint8)
-        model = build_model(recipe, normalize(sample), len(info["class_names"]))
-        snapshots.restore("best", checkpoint.files, named_variables(model))
+    with machine.scope():
+        model = build_to_fill(recipe, normalize, info["input_shape"], len(info["class_names"]))
+        checkpoint.restore("best", found.files, named_variables(model))
     classifier = Classifier(model, normalize, machine, mirror=recipe.flip != "none")
-    return Run(folder.path, info, recipe, classifier, checkpoint.progress, result)
+    return Run(folder.path, info, recipe, classifier, found.progress, result)

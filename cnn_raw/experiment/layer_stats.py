@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.engine.feed import Batch
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.probe import trace_gradients
-from cnn_raw.engine.trainer import Trainer
 
 IMAGES = 32
 COMPILE_FROM = 5  # epochs; fewer do not repay a trace
@@ -40,9 +40,12 @@ class LayerStats:
 
     def probe(self, x: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """[layers, 3]. It runs on the classifier's copy, whose moving statistics may be spoilt."""
-        places = {id(v): k for k, v in enumerate(v for v in self.trainer.kept.values() if v.trainable)}
+        places = {
+            id(v): k
+            for k, v in enumerate(v for v in self.trainer.validator.variables.values() if v.trainable)
+        }
         loss = partial(self.trainer.learner.loss, targets=targets)
-        calls = trace_gradients(self.trainer.classifier.model, x, loss, training=True, seed=seed)
+        calls = trace_gradients(self.trainer.validator.classifier.model, x, loss, training=True, seed=seed)
         calls = [(call, g) for call, g in calls if call.output.shape.rank]
         self.layers = [
             (call.name, [places[id(w)] for w in call.layer.trainable_variables]) for call, _ in calls
@@ -53,7 +56,7 @@ class LayerStats:
 
     def rows(self, epoch: int, batch: Batch, before: list[np.ndarray]) -> list[dict[str, Any]]:
         """Rows of layers.jsonl. The update ratio is |the step's change in a layer's weights| / |weights|."""
-        self.trainer.copy_weights(averaged=False)
+        self.trainer.validator.copy_weights(self.trainer.learner, averaged=False)
         values = self.measure(batch.x[:IMAGES], batch.targets[:IMAGES], batch.seed).numpy().tolist()
         with np.errstate(all="ignore"):  # the loop reports weights that are not finite
             pairs = zip(before, self.trainer.learner.weights, strict=True)

@@ -1,6 +1,7 @@
 """A run's tables as TensorBoard events."""
 
 import json
+import time
 from pathlib import Path
 
 import tensorflow as tf
@@ -8,7 +9,7 @@ import tensorflow as tf
 from cnn_raw.records.progress import Progress
 
 
-class Board:
+class EventFile:
     """Each process writes the events afresh from the checkpoint's tables, so a resume repeats none."""
 
     def __init__(self, path: Path) -> None:
@@ -30,7 +31,7 @@ class Board:
 
 def event(row: dict) -> tf.compat.v1.Event:
     """A layer's row is filed under "activation_norm/3 Conv2D" and the like."""
-    record = tf.compat.v1.Event(step=row["epoch"], wall_time=tf.timestamp().numpy())
+    record = tf.compat.v1.Event(step=row["epoch"], wall_time=time.time())
     for name, value in row.items():
         if name not in ("epoch", "layer") and value is not None:
             record.summary.value.add(

@@ -5,14 +5,19 @@ import dataclasses
 import re
 from collections.abc import Collection
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cnn_raw.cli.parser import Parser, positive
+import cnn_raw
+from cnn_raw.cli import Parser, positive
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.kinds import SWITCH
 from cnn_raw.recipes.recipe import SETTINGS, parse_setting
 from cnn_raw.recipes.references import follow
+from cnn_raw.records.folder import RunFolder
+
+if TYPE_CHECKING:
+    from cnn_raw.experiment.run import Run
 
 
 def add_recipe_flags(parser: Parser, skip: Collection[str] = ()) -> None:
@@ -70,3 +75,23 @@ def add_machine_flags(parser: Parser, *, training: bool = False) -> None:
 
 def add_trust_flag(parser: Parser) -> None:
     parser.add_argument("--trust_code", action="store_true", help="execute the user code that a run holds")
+
+
+def run_parser(command: str, description: str | None, *, scores: bool = False) -> Parser:
+    """Takes RUN and what `open_run` needs; with `scores`, the choice of labelled images too."""
+    parser = Parser(command, description)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder that train wrote")
+    if scores:
+        add("--data", metavar="NAME|PATH", help="other labelled images (default: the run's own data)")
+        add("--split", choices=("test", "val", "train"), help="default: test, or val where there is none")
+    add_machine_flags(parser)
+    add_trust_flag(parser)
+    return parser
+
+
+def open_run(flags: argparse.Namespace) -> "Run":
+    RunFolder(flags.run).require_run()  # a wrong path need not wait for TensorFlow
+    return cnn_raw.load_run(
+        flags.run, trust_code=flags.trust_code, kernels=flags.kernels, device=flags.device
+    )
