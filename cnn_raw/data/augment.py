@@ -21,6 +21,7 @@ class Augmentation:
     rotation: float = 0.0  # up to this many degrees either way
     cutout: float = 0.0  # the side of a square to blank, as a share of the image's side
     jitter: float = 0.0  # brightness and contrast are each scaled by up to 1 +- this
+    crop: float = 0.0  # a random part of at least this share of the area, enlarged to the whole; 0 takes none
 
     def __post_init__(self) -> None:
         if self.flip not in ("none", "random", "alternating"):
@@ -30,15 +31,17 @@ class Augmentation:
         """Pixels in 0..255 -> float32 pixels in 0..255. `rows` [N] are the examples' places in the data."""
         pixels = tf.convert_to_tensor(pixels)
         _, height, width, _ = pixels.shape
-        u = tf.unstack(tf.random.stateless_uniform([11, tf.shape(pixels)[0]], seed, -1, 1))  # each [N]
+        u = tf.unstack(tf.random.stateless_uniform([15, tf.shape(pixels)[0]], seed, -1, 1))  # each [N]
         if self.flip != "none":
             pixels = flip(pixels, alternate(rows, epoch) if self.flip == "alternating" else u[0] < 0, axis=2)
         if self.vertical_flip:
             pixels = flip(pixels, u[1] < 0, axis=1)
+        x = tf.cast(pixels, tf.float32)  # a GPU cannot look up uint8
         if self.shift or self.pad:
             i, j = self.sources(height, u[2], u[3]), self.sources(width, u[4], u[5])
-            pixels = look_up(pixels, i[:, :, None], j[:, None, :])
-        x = tf.cast(pixels, tf.float32)
+            x = look_up(x, i[:, :, None], j[:, None, :])
+        if self.crop:
+            x = enlarge(x, *self.part(u[11], u[12]), (u[13] + 1) / 2, (u[14] + 1) / 2)
         if self.rotation:
             x = rotate(x, u[6] * math.radians(self.rotation))
         if self.jitter:
@@ -54,14 +57,20 @@ class Augmentation:
         k = last - tf.abs(last - tf.abs(k))  # reflects at both ends
         return tf.clip_by_value(k + whole(shift * (self.shift * side)), 0, last)
 
+    def part(self, size: tf.Tensor, shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """A random resized crop's height and width, as shares of the image's. `size`, `shape` are in -1..1.
+
+        The area is uniform, and the stretch log-uniform in 3/4..4/3 (Szegedy and others, 2015), or in as
+        much of that range as fits.
+        """
+        area = self.crop + (1 - self.crop) * (size + 1) / 2
+        stretch = tf.minimum(4 / 3, 1 / area) ** shape
+        return tf.sqrt(area / stretch), tf.sqrt(area * stretch)
+
 
 def flip(x: tf.Tensor, chosen: tf.Tensor, axis: int) -> tf.Tensor:
-    """Reverses the chosen images along `axis`. Picking whole images is much cheaper than tf.where."""
-    count = tf.shape(x)[0]
-    y = tf.gather(
-        tf.concat([x, tf.reverse(x, [axis])], 0), tf.range(count) + count * tf.cast(chosen, tf.int32)
-    )
-    return tf.ensure_shape(y, x.shape)
+    """Reverses the chosen images along `axis`. The old `where` picks whole images, which is much cheaper."""
+    return tf.compat.v1.where(chosen, tf.reverse(x, [axis]), x)
 
 
 def whole(offset: tf.Tensor) -> tf.Tensor:
@@ -81,26 +90,45 @@ def alternate(rows: tf.Tensor, epoch: tf.Tensor) -> tf.Tensor:
 def look_up(x: tf.Tensor, i: tf.Tensor, j: tf.Tensor) -> tf.Tensor:
     """y[n,a,b] = x[n, i[n,a,b], j[n,a,b]], where i and j broadcast to [N, H, W]."""
     _, height, width, channels = x.shape
-    n = tf.range(tf.shape(x)[0])[:, None, None]
+    i, j = tf.cast(i, tf.int64), tf.cast(j, tf.int64)  # a GPU leaves int32 arithmetic to the host
+    n = tf.range(tf.shape(x, tf.int64)[0])[:, None, None]
     y = tf.gather(tf.reshape(x, [-1, channels]), (n * height + i) * width + j)
     return tf.ensure_shape(y, x.shape)
 
 
+def interpolate(x: tf.Tensor, i: tf.Tensor, j: tf.Tensor) -> tf.Tensor:
+    """`look_up` between the pixels: bilinear, with edge fill."""
+
+    def neighbours(k: tf.Tensor, side: int) -> list[tuple[tf.Tensor, tf.Tensor]]:
+        k = tf.clip_by_value(k, 0, side - 1)
+        share = (k - tf.floor(k))[..., None]
+        return [(tf.floor(k), 1 - share), (tf.math.ceil(k), share)]
+
+    rows, columns = neighbours(i, x.shape[1]), neighbours(j, x.shape[2])
+    return tf.add_n([u * v * look_up(x, p, q) for p, u in rows for q, v in columns])
+
+
 @tf.function(jit_compile=True, autograph=False)  # fused, the four look-ups are ten times as fast
 def rotate(x: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
-    """Turns image n anticlockwise about its centre by angle[n] radians: bilinear, with edge fill."""
+    """Turns image n anticlockwise about its centre by angle[n] radians."""
     _, height, width, _ = x.shape
     cos, sin = tf.cos(angle)[:, None, None], tf.sin(angle)[:, None, None]
     a = tf.range(height, dtype=x.dtype)[:, None] - (height - 1) / 2
     b = tf.range(width, dtype=x.dtype) - (width - 1) / 2
-    i = tf.clip_by_value(cos * a + sin * b + (height - 1) / 2, 0, height - 1)
-    j = tf.clip_by_value(cos * b - sin * a + (width - 1) / 2, 0, width - 1)
+    return interpolate(x, cos * a + sin * b + (height - 1) / 2, cos * b - sin * a + (width - 1) / 2)
 
-    def neighbours(k: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        share = (k - tf.floor(k))[..., None]
-        return [(tf.cast(tf.floor(k), tf.int32), 1 - share), (tf.cast(tf.math.ceil(k), tf.int32), share)]
 
-    return tf.add_n([u * v * look_up(x, p, q) for p, u in neighbours(i) for q, v in neighbours(j)])
+@tf.function(jit_compile=True, autograph=False)
+def enlarge(x: tf.Tensor, high: tf.Tensor, wide: tf.Tensor, top: tf.Tensor, left: tf.Tensor) -> tf.Tensor:
+    """Enlarges a part, high[n] by wide[n] of the sides, to the whole. `top`, `left` in 0..1 place it."""
+
+    def sources(side: int, share: tf.Tensor, place: tf.Tensor) -> tf.Tensor:
+        centres = tf.range(side, dtype=x.dtype) + 0.5
+        return (place * (1 - share) * side)[:, None] + share[:, None] * centres - 0.5  # [N, side]
+
+    return interpolate(
+        x, sources(x.shape[1], high, top)[:, :, None], sources(x.shape[2], wide, left)[:, None]
+    )
 
 
 def jitter(x: tf.Tensor, brightness: tf.Tensor, contrast: tf.Tensor) -> tf.Tensor:

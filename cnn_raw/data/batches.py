@@ -18,4 +18,4 @@ def minibatches(count: int, batch_size: int, seed: int, epoch: int) -> Iterator[
 
 def one_hot(labels: tf.Tensor | np.ndarray, classes: int) -> tf.Tensor:
     """targets[n,k] = 1 where labels[n] = k, else 0. Integers [N] -> float32 [N, classes]."""
-    return tf.cast(tf.cast(labels, tf.int32)[..., None] == tf.range(classes), tf.float32)
+    return tf.cast(tf.cast(labels, tf.int64)[..., None] == np.arange(classes), tf.float32)

@@ -26,14 +26,14 @@ class LeakyReLU(Layer):
 
 
 class SiLU(Layer):
-    """y = x / (1 + exp(-x))."""
+    """y = x / (1 + exp(-x)). From Elfwing and others, 2017."""
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
         return x * tf.sigmoid(x)
 
 
 class GELU(Layer):
-    """y = x * P(Z < x) for a unit normal Z: the exact form."""
+    """y = x * P(Z < x) for a unit normal Z: the exact form. From Hendrycks and Gimpel, 2016."""
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
         return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))

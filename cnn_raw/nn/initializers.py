@@ -5,11 +5,20 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Shape: TypeAlias = tuple[int, ...]
 Initializer: TypeAlias = Callable[[Shape, np.random.Generator], np.ndarray]
 
 TRUNCATED_DEVIATION = 0.87962566  # of a unit normal that is cut at -2 and 2
+
+
+def constant(value: ArrayLike) -> Initializer:
+    """One number everywhere, or a given array. It draws nothing."""
+    return lambda shape, rng: np.broadcast_to(value, shape)
+
+
+zeros, ones = constant(0.0), constant(1.0)
 
 
 def fans(shape: Shape) -> tuple[int, int]:

@@ -23,7 +23,7 @@ def scramble(h: tf.Tensor) -> tf.Tensor:
 
 
 def random_bits(x: tf.Tensor, seed: Seed) -> tf.Tensor:
-    """One uniform integer in [0, 2**24) for each element of `x`: a hash of the seed and its position.
+    """One uniform uint32 in [0, 2**24) for each element of `x`: a hash of the seed and its position.
 
     Replica r of R holds rows r, r + R, ... of the batch, and has r added to the second integer of its
     seed. Undoing both gives each example the same numbers on any number of devices.
@@ -37,5 +37,5 @@ def random_bits(x: tf.Tensor, seed: Seed) -> tf.Tensor:
     rows = tf.cast(rows * context.num_replicas_in_sync + replica, tf.uint32)
     example = x.shape[1:].as_list()
     row_keys = tf.reshape(scramble(scramble(rows) + key), [-1] + [1] * len(example))  # [N, 1, 1, 1]
-    positions = tf.reshape(tf.cast(tf.range(math.prod(example)), tf.uint32), example)  # [H, W, C]
-    return tf.cast(tf.bitwise.right_shift(scramble(row_keys + scramble(positions)), 8), tf.int32)
+    positions = tf.reshape(tf.cast(tf.range(math.prod(example), dtype=tf.int64), tf.uint32), example)
+    return tf.bitwise.right_shift(scramble(row_keys + scramble(positions)), 8)

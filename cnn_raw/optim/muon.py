@@ -26,9 +26,15 @@ class Muon(SGD):
     """
 
     def __init__(
-        self, momentum: float = 0.6, iterations: int = 3, *, renormalize: bool = True, weight_decay: float = 0
+        self,
+        momentum: float = 0.6,
+        iterations: int = 3,
+        *,
+        renormalize: bool = True,
+        weight_decay: float = 0,
+        decay_vectors: bool = True,
     ) -> None:
-        super().__init__(momentum, nesterov=True, weight_decay=weight_decay)
+        super().__init__(momentum, nesterov=True, weight_decay=weight_decay, decay_vectors=decay_vectors)
         self.iterations, self.renormalize = iterations, renormalize
 
     def direction(self, g: tf.Tensor, t: tf.Tensor, v: tf.Tensor) -> Update:  # type: ignore[override]

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+from cnn_raw.errors import UserError
+
 Schedule: TypeAlias = Callable[[int, int], float]
 
 
@@ -28,6 +30,13 @@ def cosine(step: int, steps: int) -> float:
 def inverse_time(decay: float) -> Schedule:
     """1 / (1 + decay * step)."""
     return lambda step, steps: 1 / (1 + decay * step)
+
+
+def step_decay(*shares: float, factor: float = 0.1) -> Schedule:
+    """Multiplies by `factor` after each of these shares of the run. He and others, 2015: 0.5 and 0.75."""
+    if not shares or not all(isinstance(share, float) and 0 < share < 1 for share in shares):
+        raise UserError(f"step_decay takes shares of the run, as in step_decay(0.5, 0.75), not {shares}")
+    return lambda step, steps: factor ** sum(step / steps >= share for share in shares)
 
 
 def warm_up(schedule: Schedule, share: float) -> Schedule:

@@ -5,14 +5,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from data_samples import pictures
+from PIL import Image
 from scipy import ndimage
 
 from cnn_raw.data import Augmentation, resize, views
-from cnn_raw.data.augment import jitter, rotate
+from cnn_raw.data.augment import enlarge, jitter, rotate
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (10, 20, 3), np.uint8)
 BATCH = np.stack([IMAGE] * 300)
-EVERYTHING = Augmentation(0.1, 2, "alternating", True, 15, 0.3, 0.2)
+EVERYTHING = Augmentation(0.1, 2, "alternating", True, 15, 0.3, 0.2, 0.5)
 
 
 def augmented(images=BATCH, epoch=0, seed=(1, 2), rows=None, **settings):
@@ -75,6 +76,35 @@ def test_rotation_spans_the_angles_asked_for():
     turned = augmented(ramp, rotation=30)[..., 0]
     degrees = np.degrees(np.arcsin(turned[:, 5, 4] - turned[:, 4, 4]))
     assert -30.01 < degrees.min() < -28 and 28 < degrees.max() < 30.01
+
+
+def test_enlarging_a_part_is_pillows():
+    image = np.random.default_rng(0).uniform(0, 255, (10, 20)).astype("f4")
+    high, wide, top, left = parts = np.float32([[1, 0.5, 0.33], [1, 0.25, 0.9], [0.4, 0, 0.7], [0.2, 1, 0.1]])
+    boxes = np.c_[left * (1 - wide) * 20, top * (1 - high) * 10]
+    boxes = np.c_[boxes, boxes + np.c_[wide * 20, high * 10]].tolist()
+    expected = [Image.fromarray(image).resize((20, 10), Image.Resampling.BILINEAR, box) for box in boxes]
+    np.testing.assert_allclose(enlarge(np.stack([image[..., None]] * 3), *parts)[..., 0], expected, atol=1e-2)
+
+
+def test_resized_crops_span_the_areas_shapes_and_places_and_stay_inside():
+    ramps = np.stack(np.meshgrid(np.arange(20), np.arange(30), indexing="ij"), -1).astype("u1")
+    crops = augmented(np.stack([ramps] * 1000), crop=0.3)
+    shares = crops[:, 10, 15] - crops[:, 9, 14]  # an output pixel's height and width, in input pixels
+    areas, stretches = shares.prod(1), shares[:, 1] / shares[:, 0]
+    np.testing.assert_allclose(np.quantile(areas, [0, 0.5, 1]), [0.3, 0.65, 1], atol=0.02)
+    np.testing.assert_allclose(np.quantile(stretches, [0, 0.5, 1]), [3 / 4, 1, 4 / 3], atol=0.02)
+    before = (crops[:, 10, 15] + 0.5 - shares * [10.5, 15.5]) / [20, 30]
+    places = (before / (1 - shares))[shares.max(1) < 0.95]
+    np.testing.assert_allclose(np.quantile(places, [0, 0.5, 1], 0).T, [[0, 0.5, 1]] * 2, atol=0.05)
+
+
+def test_augmentation_uses_no_operation_that_a_gpu_leaves_to_the_host():
+    trace = tf.function(Augmentation(0.1, 2, "random", True).__call__).get_concrete_function
+    operations = trace(BATCH, np.arange(len(BATCH)), 0, (1, 2)).graph.get_operations()
+    results = [(op.type, y) for op in operations for y in op.outputs]
+    assert {y.dtype for kind, y in results if kind == "GatherV2"} == {tf.float32}
+    assert max(y.shape.num_elements() for _, y in results if y.dtype == tf.int32) <= len(BATCH) * 20
 
 
 def test_jitter_scales_brightness_and_contrast():

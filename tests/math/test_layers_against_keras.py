@@ -1,93 +1,20 @@
-"""One table drives every layer against its Keras equivalent."""
+"""Every layer against its Keras equivalent."""
 
 import inspect
 
-import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import layers as k
+from layer_rows import SEED, TABLE, padded
 
 from cnn_raw import nn
 from cnn_raw.errors import UserError
 
-IMAGES, ROWS = (4, 7, 6, 3), (5, 6)
-SEED = tf.constant([3, 8], tf.int64)
 # Keras lists a layer's variables in this order.
 VARIABLES = ("w", "b", "gamma", "beta", "mean", "variance")
-
-
-class Skip(keras.Sequential):
-    def call(self, x, training=None):
-        return x + super().call(x, training=training)
-
-
-class SharedMask(k.Dropout):
-    """Keras's dropout, made to drop the same units as ours: the two draw different random numbers."""
-
-    def call(self, x, training=False):
-        if not training:
-            return super().call(x, training=False)
-        gain = tf.reduce_max(super().call(tf.ones_like(x), training=True))
-        return x * gain * tf.cast(nn.random_bits(x, SEED) >= int(self.rate * 2**24), x.dtype)
-
-
-TABLE = {
-    "conv": (lambda: nn.Conv2D(5), lambda: k.Conv2D(5, 3, padding="same"), IMAGES),
-    "conv valid": (
-        lambda: nn.Conv2D(5, padding="VALID", bias=False),
-        lambda: k.Conv2D(5, 3, use_bias=False),
-        IMAGES,
-    ),
-    "conv strided": (lambda: nn.Conv2D(2, 4, stride=2), lambda: k.Conv2D(2, 4, 2, padding="same"), IMAGES),
-    "dense": (lambda: nn.Dense(4), lambda: k.Dense(4), ROWS),
-    "dense without bias": (lambda: nn.Dense(4, bias=False), lambda: k.Dense(4, use_bias=False), ROWS),
-    "flatten": (nn.Flatten, k.Flatten, IMAGES),
-    "scale": (lambda: nn.Scale(0.3), lambda: k.Rescaling(0.3), IMAGES),
-    "batch norm": (nn.BatchNorm, k.BatchNormalization, IMAGES),
-    "batch norm of rows": (nn.BatchNorm, k.BatchNormalization, ROWS),
-    "batch norm without gamma": (
-        lambda: nn.BatchNorm(0.6, 1e-5, scale=False),
-        lambda: k.BatchNormalization(momentum=0.6, epsilon=1e-5, scale=False),
-        IMAGES,
-    ),
-    "dropout": (lambda: nn.Dropout(0.25), lambda: SharedMask(0.25), IMAGES),
-    "relu": (nn.ReLU, k.ReLU, IMAGES),
-    "leaky relu": (nn.LeakyReLU, lambda: k.LeakyReLU(0.2), IMAGES),
-    "silu": (nn.SiLU, lambda: k.Activation("silu"), IMAGES),
-    "gelu": (nn.GELU, lambda: k.Activation("gelu"), IMAGES),
-    "max pool": (nn.MaxPool, k.MaxPool2D, IMAGES),
-    "max pool overlapping": (
-        lambda: nn.MaxPool(3, stride=2, padding="SAME"),
-        lambda: k.MaxPool2D(3, 2, "same"),
-        IMAGES,
-    ),
-    "average pool": (nn.AvgPool, lambda: k.AvgPool2D(2), IMAGES),
-    "average pool padded": (
-        lambda: nn.AvgPool(3, stride=2, padding="SAME"),
-        lambda: k.AvgPool2D(3, 2, "same"),
-        IMAGES,
-    ),
-    "global max pool": (nn.GlobalMaxPool, k.GlobalMaxPool2D, IMAGES),
-    "global average pool": (nn.GlobalAvgPool, k.GlobalAvgPool2D, IMAGES),
-    "whitening": (
-        lambda: nn.PatchWhitening(stride=2),
-        lambda: k.Conv2D(24, 2, 2, use_bias=False, trainable=False),
-        IMAGES,
-    ),
-    "sequential": (
-        lambda: nn.Sequential(nn.Conv2D(4), nn.ReLU(), nn.BatchNorm()),
-        lambda: keras.Sequential([k.Conv2D(4, 3, padding="same"), k.ReLU(), k.BatchNormalization()]),
-        IMAGES,
-    ),
-    "residual": (
-        lambda: nn.Residual(nn.BatchNorm(), nn.Conv2D(3)),
-        lambda: Skip([k.BatchNormalization(), k.Conv2D(3, 3, padding="same")]),
-        IMAGES,
-    ),
-}
 
 
 def assert_close(ours, theirs):
@@ -110,7 +37,7 @@ def assert_same_layer(layer, twin, x, training):
         assert ours.trainable == theirs.trainable
         value = rng.normal(size=ours.shape)  # starting zeros and ones would hide a missing term
         ours.assign(np.abs(value) if "variance" in ours.name else value)
-        theirs.assign(ours)
+        theirs.assign(np.reshape(ours, theirs.shape))
 
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(x)
@@ -118,8 +45,9 @@ def assert_same_layer(layer, twin, x, training):
     upstream = tf.constant(rng.normal(size=y.shape), tf.float32)
     ours = [y, *tape.gradient(y, [x, *(v for v in variables if v.trainable)], upstream), *variables]
     theirs = [twin_y, *tape.gradient(twin_y, [x, *twin.trainable_weights], upstream), *twin.weights]
+    assert y.shape == twin_y.shape
     for a, b in zip(ours, theirs, strict=True):
-        assert_close(a, b)
+        assert_close(np.reshape(a, b.shape), b)  # Keras shapes a depthwise filter otherwise
 
 
 @pytest.mark.parametrize("training", [True, False], ids=["training", "inference"])
@@ -139,18 +67,12 @@ def test_every_layer_is_in_the_table():
     assert all(c.__name__ in nn.__all__ and inspect.getdoc(c) for c in with_a_formula)
 
 
-@pytest.mark.parametrize("row", ["relu", "leaky relu", "max pool", "max pool overlapping", "global max pool"])
+@pytest.mark.parametrize(
+    "row", ["relu", "leaky relu", "max pool", "max pool overlapping", "max pool padded", "global max pool"]
+)
 def test_ties_and_zeros_route_the_gradient_as_in_keras(row):
     layer, twin, shape = TABLE[row]
     assert_same_layer(layer(), twin(), np.random.default_rng(2).integers(-1, 2, shape), True)
-
-
-@pytest.mark.parametrize("row", TABLE)
-def test_a_layer_builds_in_the_dtype_of_its_sample(row):
-    make, _, shape = TABLE[row]
-    layer, x = make(), tf.constant(np.random.default_rng(3).normal(size=shape), tf.float64)
-    layer.build(x, np.random.default_rng(0))
-    assert {v.dtype for v in (*layer.variables, layer(x, training=True, seed=SEED))} == {tf.float64}
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
@@ -174,6 +96,45 @@ def test_any_window_on_any_image_equals_keras_or_is_refused(shape, size, stride,
             layer.build(tf.constant(x), np.random.default_rng(0))
     else:
         assert_same_layer(layer, twin, x, True)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, database=None)
+@given(
+    sides=st.tuples(st.integers(1, 9), st.integers(1, 9)),
+    widths=st.tuples(st.integers(1, 2), st.integers(1, 2)),
+    groups=st.integers(1, 3),
+    size=st.integers(1, 4),
+    steps=st.sampled_from([(1, 1), (2, 1), (3, 1), (1, 2), (1, 3)]),
+    padding=st.sampled_from(["same", 0, 1, 2]),
+)
+def test_any_groups_dilation_and_padding_equal_keras_or_are_refused(
+    sides, widths, groups, size, steps, padding
+):
+    (channels, filters), (stride, dilation) = (groups * width for width in widths), steps
+    layer = nn.Conv2D(filters, size, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    twin = k.Conv2D(filters, size, stride, "same" if padding == "same" else "valid", None, dilation, groups)
+    x = np.random.default_rng(4).normal(size=(2, *sides, channels))
+    if padding != "same" and min(sides) + 2 * padding <= dilation * (size - 1):
+        with pytest.raises(UserError, match="too small"):
+            layer.build(tf.constant(x), np.random.default_rng(0))
+    else:
+        assert_same_layer(layer, twin if padding == "same" else padded(padding, twin), x, True)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: nn.Conv2D(4, groups=2), "3 channels and 4 filters into 2"),
+        (lambda: nn.Conv2D(4, groups=3), "3 channels and 4 filters into 3"),
+        (nn.GroupNorm, "3 channels into 32"),
+        (lambda: nn.Conv2D(4, padding="full"), "padding must be"),
+        (lambda: nn.Conv2D(4, padding=-1), "padding must be"),
+        (lambda: nn.MaxPool(2, padding=2), "whole 2x2 windows"),
+    ],
+)
+def test_settings_that_do_not_fit_are_refused(make, message):
+    with pytest.raises(UserError, match=message):
+        make().build(tf.ones((1, 5, 5, 3)), np.random.default_rng(0))
 
 
 def test_batch_norm_keeps_its_precision_far_from_zero():

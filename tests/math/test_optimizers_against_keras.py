@@ -1,5 +1,7 @@
 """Optimizers, clipping, averaging and schedules, against Keras or a NumPy statement of the formula."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -47,6 +49,30 @@ def test_five_steps_follow_keras(row, scale):
     for step in range(5):
         twin.apply_gradients(zip(map(tf.constant, draw(step + 1, scale)), weights, strict=True))
     assert_all_close(descend(optimizer, scale), weights)
+
+
+@pytest.mark.parametrize("decay_vectors", [True, False])
+@pytest.mark.parametrize("coupled", [True, False])
+@pytest.mark.parametrize(
+    ("make", "make_twin"),
+    [
+        (partial(optim.SGD, 0.9, nesterov=True), partial(k.SGD, RATE, 0.9, True)),
+        (optim.Adam, partial(k.Adam, RATE)),
+    ],
+    ids=["sgd", "adam"],
+)
+def test_coupled_decay_is_an_l2_penalty_and_vectors_can_be_spared(make, make_twin, coupled, decay_vectors):
+    weights, twin = [tf.Variable(w) for w in draw(0)], make_twin()
+    decays = [0.3, 0.3, 0.3 * decay_vectors]
+    for step in range(5):
+        with tf.GradientTape() as tape:
+            penalty = sum(decay * tf.nn.l2_loss(w) for decay, w in zip(decays, weights, strict=True))
+        pulls = tape.gradient(penalty, weights)
+        gradients = [g + coupled * pull for g, pull in zip(draw(step + 1), pulls, strict=True)]
+        twin.apply_gradients(zip(gradients, weights, strict=True))
+        for w, pull in zip(weights, pulls, strict=True):
+            w.assign_sub((not coupled) * RATE * pull)
+    assert_all_close(descend(make(weight_decay=0.3, coupled=coupled, decay_vectors=decay_vectors)), weights)
 
 
 def test_a_weight_without_a_gradient_stays():
@@ -137,10 +163,17 @@ def test_the_weight_average_counts_old_weights_less_and_the_start_not_at_all(dec
         (optim.linear, k.schedules.PolynomialDecay(1.0, 20, 0.0)),
         (optim.cosine, k.schedules.CosineDecay(1.0, 20)),
         (optim.inverse_time(0.3), k.schedules.InverseTimeDecay(1.0, 1, 0.3)),
+        (optim.step_decay(0.5, 0.75), k.schedules.PiecewiseConstantDecay([9, 14], [1.0, 0.1, 0.01])),
     ],
 )
 def test_schedules_equal_keras(schedule, twin):
     assert_all_close([[schedule(step, 20) for step in range(20)]], [[twin(step) for step in range(20)]])
+
+
+@pytest.mark.parametrize("shares", [(), (30, 60), ([0.5, 0.75],)])
+def test_step_decay_refuses_what_is_not_a_share_of_the_run(shares):
+    with pytest.raises(ValueError, match="shares of the run"):
+        optim.step_decay(*shares)
 
 
 def test_warm_up_rises_then_runs_the_whole_schedule():
