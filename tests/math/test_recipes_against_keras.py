@@ -20,7 +20,12 @@ def twins(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "scripts" / "benchmark")
     import keras_peer
 
-    return lambda name: (keras_peer.NETWORKS[name], keras_peer.twin(keras_peer.NETWORKS[name]))
+    # In float32, rounding now and then tips a ReLU in one of the two, which changes every earlier gradient.
+    keras.config.set_floatx("float64")
+    keras.config.set_dtype_policy("float64")
+    yield lambda name: (keras_peer.NETWORKS[name], keras_peer.twin(keras_peer.NETWORKS[name]))
+    keras.config.set_floatx("float32")
+    keras.config.set_dtype_policy("float32")
 
 
 def variables(model):
@@ -31,7 +36,7 @@ def variables(model):
 @pytest.mark.parametrize("name", PARAMETERS)
 def test_a_recipe_follows_its_keras_twin_for_three_steps(name, twins):
     recipe, (network, twin), rng = preset(name), twins(name), np.random.default_rng(0)
-    images = tf.constant(rng.random((3, 6, *network.shape), np.float32))
+    images = tf.constant(rng.random((3, 6, *network.shape)))
     model = build_model(recipe, images[0], 10)
     assert sum(v.shape.num_elements() for v in model.variables) == twin.count_params() == PARAMETERS[name]
     assert recipe.batch_size == network.batch_size
@@ -51,7 +56,7 @@ def test_a_recipe_follows_its_keras_twin_for_three_steps(name, twins):
         np.testing.assert_allclose(ours := model(x, training=False), twin(x), atol=1e-5 * np.abs(ours).max())
 
         rate = recipe.learning_rate * schedule(step, 3)
-        loss, _ = train_step(learner, x, tf.one_hot(labels, 10), rate, tf.constant([0, step], tf.int64))
+        loss, _ = train_step(learner, x, np.eye(10)[labels], rate, tf.constant([0, step], tf.int64))
         with tf.GradientTape() as tape:
             twin_loss = twin.compute_loss(y=labels, y_pred=twin(x, training=True))
         twin.optimizer.apply(tape.gradient(twin_loss, twin.trainable_weights), twin.trainable_weights)
