@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from cnn_raw import cli
-from cnn_raw.analysis.outputs import make_room
 from cnn_raw.cli import options
 from cnn_raw.errors import UserError
+from cnn_raw.figures import make_room
 from cnn_raw.recipes import PRESETS, Recipe, resolve
 from cnn_raw.recipes.recipe import SETTINGS, parse_setting
 from cnn_raw.text import printable
@@ -62,13 +62,12 @@ def compare(flags: argparse.Namespace) -> None:
         raise UserError("one seed cannot show how much seeds differ. Give --seeds 2 or more")
     recipes = contestants(flags)
     make_room(plot := Path(flags.out, "comparison.png").expanduser())
-    from cnn_raw.analysis.comparison_plot import draw_comparison
     from cnn_raw.analysis.trials import compare_recipes
 
     machine = {name: getattr(flags, name) for name in ("device", "replicas", "kernels", "eager")}
     comparison = compare_recipes(recipes, flags.seeds, flags.out, quiet=flags.quiet, **machine)
     print(f"\n{comparison}")
-    draw_comparison(comparison, plot)
+    comparison.draw(plot)
     print("\nWrote", printable(plot))
 
 

@@ -21,7 +21,7 @@ import time
 from pathlib import Path
 
 from cnn_raw import fit, preset, train
-from cnn_raw.analysis import curves  # noqa: F401  (imported once, before the forks)
+from cnn_raw.figures import curves  # noqa: F401  (imported once, before the forks)
 
 RUN = "--data digits --limit 160 --batch_size 32 --epochs 4 --shift 0.1 --flip --device cpu"
 FORK = multiprocessing.get_context("fork")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from cnn_raw.analysis.canvas import BLUE, GREY, ORANGE, canvas
+from cnn_raw.figures.canvas import BLUE, GREY, ORANGE, canvas
 
 DOCS = Path(__file__).parents[1] / "docs"
 ROW = re.compile(

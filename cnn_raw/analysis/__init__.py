@@ -1,1 +1,1 @@
-"""Metrics, figures, the report page, comparisons and checks. Import each from its own module."""
+"""Describing, evaluating, predicting, reporting, comparing and checking. Import each from its own module."""

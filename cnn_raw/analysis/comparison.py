@@ -1,13 +1,39 @@
 """Whether recipes differ by more than their seeds do."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from scipy.special import stdtrit  # scipy.stats takes several times as long to import
 
-from cnn_raw.analysis.intervals import MOST_SAMPLES, Estimate, deviation, mean_of, samples_needed
-from cnn_raw.analysis.metrics import percent
+from cnn_raw.analysis.scores import UPPER, Estimate, percent
+from cnn_raw.figures.comparison import Entry, draw_comparison
 from cnn_raw.text import format_table, printable
+
+MOST_SAMPLES = 1000
+
+
+def deviation(values: np.ndarray) -> float:
+    """The sample's standard deviation."""
+    return float(values.std(ddof=1))
+
+
+def mean_of(values: np.ndarray, spread: float) -> Estimate:
+    """Student's interval for the mean of n >= 2 values with that deviation: mean +- t * spread / sqrt(n)."""
+    mean, n = float(values.mean()), len(values)
+    half = float(stdtrit(n - 1, UPPER)) * spread / math.sqrt(n)
+    return Estimate(mean, mean - half, mean + half)
+
+
+def samples_needed(effect: float, spread: float) -> int | None:
+    """How many samples give a mean of `effect` an interval clear of 0, four times in five. None if too many.
+
+    That is the least n with |effect| * sqrt(n) / spread >= t(0.975) + t(0.8).
+    """
+    n = np.arange(2, MOST_SAMPLES + 1)
+    enough = n[abs(effect) * np.sqrt(n) >= spread * (stdtrit(n - 1, UPPER) + stdtrit(n - 1, 0.8))]
+    return int(enough[0]) if len(enough) else None
 
 
 @dataclass(frozen=True)
@@ -56,6 +82,14 @@ class Comparison:
         if needed is None:
             return f"{pair}: cannot tell; a difference this small needs over {MOST_SAMPLES:,} seeds."
         return f"{pair}: cannot tell; about {needed:,} seeds would."
+
+    def draw(self, path: Path) -> None:
+        entries = []
+        for name, scores in self.accuracy.items():
+            gain = self.difference(name)
+            sign = (gain.low > 0) - (gain.high < 0) if gain else 0
+            entries.append(Entry(name, scores, gain, sign, float(np.median(self.seconds[name]))))
+        draw_comparison(entries, path, "Validation accuracy", percent=True)
 
     def __str__(self) -> str:
         rows = [("recipe", "accuracy", "deviation", "difference", "95% interval", "seconds")]

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from cnn_raw.analysis.charts import MOST_CLASSES, draw_class_bars
 from cnn_raw.analysis.data_check import DataCheck, check_data
-from cnn_raw.analysis.gallery import Tile, draw_tiles, mosaic, picture_of
 from cnn_raw.analysis.layer_table import LayerTable, tabulate_layers
-from cnn_raw.analysis.outputs import make_room
-from cnn_raw.analysis.pages import render
 from cnn_raw.data import Dataset, fit_normalizer
 from cnn_raw.engine.build import build_model
 from cnn_raw.experiment.splits import load_splits
+from cnn_raw.figures import make_room
+from cnn_raw.figures.classes import MOST_CLASSES, draw_class_bars
+from cnn_raw.figures.gallery import Tile, draw_tiles, mosaic, picture_of
+from cnn_raw.figures.pages import render
 from cnn_raw.recipes import Recipe
 from cnn_raw.records.sealed import write_atomically
 from cnn_raw.text import format_table, printable

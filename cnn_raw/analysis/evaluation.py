@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cnn_raw.analysis.intervals import Estimate, proportion
-from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, percent
+from cnn_raw.analysis.scores import Estimate, Scores, percent, proportion
 from cnn_raw.data import Dataset, Split
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.run import Run
 from cnn_raw.experiment.splits import is_at_hand
 from cnn_raw.text import format_table, printable, shorten
+
+MOST_COLUMNS = 20  # of a confusion matrix on the terminal
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Evaluation:
 
     def __str__(self) -> str:
         scores = self.scores
-        if len(scores.class_names) <= MOST_NUMBERED:
+        if len(scores.class_names) <= MOST_COLUMNS:
             rows = [(shorten(n), *row) for n, row in zip(scores.class_names, scores.confusion(), strict=True)]
             header = ("", *(shorten(name, 10) for name in scores.class_names))
             confusion = "Confusion: rows are true, columns predicted\n" + format_table([header, *rows])

@@ -1,21 +1,18 @@
 """A run's figures, and one page that holds them all."""
 
-import base64
-import io
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from cnn_raw.analysis import charts, inside
-from cnn_raw.analysis.curves import draw_curves
 from cnn_raw.analysis.evaluation import Evaluation, evaluate_run
-from cnn_raw.analysis.gallery import Tile, draw_tiles, picture_of
 from cnn_raw.analysis.layer_table import tabulate_layers
-from cnn_raw.analysis.metrics import Scores
-from cnn_raw.analysis.outputs import make_room
-from cnn_raw.analysis.pages import render
+from cnn_raw.analysis.scores import Scores, share
+from cnn_raw.engine.build import named_variables
 from cnn_raw.experiment.run import Run
+from cnn_raw.figures import classes, layers, make_room
+from cnn_raw.figures.curves import draw_curves
+from cnn_raw.figures.gallery import Tile, draw_tiles, picture_of
+from cnn_raw.figures.pages import render
 from cnn_raw.records.sealed import write_atomically
 
 GRID, BARS, TOP = 24, 6, 5  # images in a grid; images that get bars; bars an image
@@ -26,17 +23,7 @@ GALLERIES = {  # title, columns, inches a tile
     "feature_maps": ("Feature maps", 4, 2.2),
 }
 CHARTS = ("loss", "accuracy", "confusion", "confusion_normalized", "class_scores", "top_k")
-FIGURES = (*CHARTS, *GALLERIES, *inside.STATISTICS)
-
-
-def data_uri(source: Path | Image.Image) -> str:
-    """A PNG as text, so that the page needs no other file."""
-    if isinstance(source, Path):
-        png = source.read_bytes()
-    else:
-        source.save(buffer := io.BytesIO(), "png")
-        png = buffer.getvalue()
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+FIGURES = (*CHARTS, *GALLERIES, *layers.STATISTICS)
 
 
 def prediction_tiles(evaluation: Evaluation, rows: np.ndarray) -> list[Tile]:
@@ -50,24 +37,40 @@ def prediction_tiles(evaluation: Evaluation, rows: np.ndarray) -> list[Tile]:
     return tiles
 
 
-def rankings(run: Run, evaluation: Evaluation, rows: np.ndarray) -> list[charts.Ranking]:
+def rankings(run: Run, evaluation: Evaluation, rows: np.ndarray) -> list[classes.Ranking]:
     part, names = evaluation.split.subset(rows), run.class_names
     return [
-        charts.Ranking(picture_of(image), names[label], {names[c]: p[c] for c in np.argsort(-p)[:TOP]})
+        classes.Ranking(picture_of(image), names[label], {names[c]: p[c] for c in np.argsort(-p)[:TOP]})
         for image, label, p in zip(part.images, part.labels, run.predict(part), strict=True)
     ]
 
 
+def filter_tiles(run: Run) -> list[Tile]:
+    """The first filters that read the image's channels, if any do."""
+    for name, variable in named_variables(run.model).items():
+        if len(variable.shape) == 4 and variable.shape[2] == run.input_shape[2] and 0 not in variable.shape:
+            return [layers.filter_tile(name, variable.numpy())]
+    return []
+
+
+def feature_tiles(run: Run, image: np.ndarray, label: str) -> list[Tile]:
+    maps = {name: y[0] for name, y in run.activations(image[None]).items() if y.ndim == 4}
+    return layers.feature_tiles(image, label, maps)
+
+
 def draw_scores(scores: Scores, files: dict[str, Path]) -> None:
     """The two confusion matrices, and the scores of each class."""
-    charts.draw_confusion(scores, files["confusion"], normalized=False)
-    charts.draw_confusion(scores, files["confusion_normalized"], normalized=True)
-    classes = scores.weakest(charts.MOST_CLASSES)
-    series = {"precision": scores.precision, "recall": scores.recall, "F1": scores.f1}
-    part = f" of the {len(classes)} weakest classes" if len(classes) < len(scores.class_names) else ""
-    shown = {name: values[classes] for name, values in series.items()}
-    names = [scores.class_names[c] for c in classes]
-    charts.draw_class_bars(names, shown, files["class_scores"], "Scores" + part, shares=True)
+    shown = scores.weakest(classes.MOST_CLASSES)
+    names, counts = [scores.class_names[c] for c in shown], scores.confusion(shown)
+    part = f": the {len(shown)} weakest classes" if len(shown) < len(scores.class_names) else ""
+    classes.draw_confusion(names, counts, files["confusion"], "Confusion, images" + part)
+    shares, title = (
+        np.nan_to_num(share(counts, scores.support[shown, None])),
+        "Confusion, % of each true class",
+    )
+    classes.draw_confusion(names, 100 * shares, files["confusion_normalized"], title + part, percent=True)
+    series = {"precision": scores.precision[shown], "recall": scores.recall[shown], "F1": scores.f1[shown]}
+    classes.draw_class_bars(names, series, files["class_scores"], "Scores" + part, shares=True)
 
 
 def write_report(
@@ -86,18 +89,18 @@ def write_report(
     galleries = {
         "predictions": prediction_tiles(evaluation, sample),
         "mistakes": prediction_tiles(evaluation, worst),
-        "filters": inside.filter_tiles(run),
-        "feature_maps": inside.feature_tiles(run, evaluation.split.take(sample[:1])[0], ranked[0].truth),
+        "filters": filter_tiles(run),
+        "feature_maps": feature_tiles(run, evaluation.split.take(sample[:1])[0], ranked[0].truth),
     }
     for name, tiles in galleries.items():
         if tiles:
             draw_tiles(tiles, files[name], *GALLERIES[name])
-    charts.draw_top_classes(ranked, files["top_k"])
+    classes.draw_top_classes(ranked, files["top_k"])
     draw_scores(scores, files)
     for metric in ("loss", "accuracy"):
-        draw_curves(run.history, files[metric], [metric])
-    for name in inside.STATISTICS if run.layer_history else ():
-        inside.draw_statistic(run.layer_history, name, files[name])
+        draw_curves(run.history, files[metric], metrics=[metric])
+    for name in layers.STATISTICS if run.layer_history else ():
+        layers.draw_statistic(run.layer_history, name, files[name])
     html = render(
         "report.html",
         run=run,
@@ -105,16 +108,9 @@ def write_report(
         layers=tabulate_layers(run.model, run.input_shape),
         galleries=galleries,
         rankings=ranked,
-        statistics=inside.STATISTICS,
-        last_statistics=inside.last_statistics(run.layer_history),
+        statistics=layers.STATISTICS,
+        last_statistics=layers.last_statistics(run.layer_history),
         figures=files,
-        uri=data_uri,
-        width=png_width,
     )
     write_atomically(page, html)
     return page
-
-
-def png_width(path: Path) -> int:
-    with Image.open(path) as image:
-        return image.width

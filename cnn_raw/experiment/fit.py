@@ -193,6 +193,6 @@ class Training:
 
     def draw(self) -> None:
         if self.machine.is_chief:
-            from cnn_raw.analysis.curves import draw_curves  # matplotlib is slow to import
+            from cnn_raw.figures.curves import draw_curves  # matplotlib is slow to import
 
             draw_curves(self.journal.progress.history, self.folder.path / "curves.png")

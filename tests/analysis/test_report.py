@@ -10,14 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
-from cnn_raw.analysis import charts
-from cnn_raw.analysis.canvas import canvas
 from cnn_raw.analysis.evaluation import evaluate_run
-from cnn_raw.analysis.gallery import Tile, draw_tiles
-from cnn_raw.analysis.metrics import Scores
-from cnn_raw.analysis.outputs import make_room
-from cnn_raw.analysis.report_page import write_report
+from cnn_raw.analysis.report_page import draw_scores, write_report
+from cnn_raw.analysis.scores import Scores
 from cnn_raw.errors import UserError
+from cnn_raw.figures import classes, make_room
+from cnn_raw.figures.canvas import canvas
+from cnn_raw.figures.gallery import Tile, draw_tiles
 
 FIGURES = (
     "accuracy activation_norm class_scores confusion confusion_normalized dead_units feature_maps filters "
@@ -107,9 +106,9 @@ def test_dollar_signs_are_drawn_and_not_read_as_math(tmp_path):
 
 def test_names_stay_text_in_each_figure(odd_run, drawn, tmp_path):
     names, picture = odd_run.class_names, Image.new("RGB", (8, 8))
-    charts.draw_confusion(evaluate_run(odd_run).scores, tmp_path / "confusion", normalized=False)
-    charts.draw_class_bars(names, {"train": np.ones(5)}, tmp_path / "bars", "")
-    charts.draw_top_classes([charts.Ranking(picture, "", dict.fromkeys(names, 0.2))], tmp_path / "top")
+    classes.draw_confusion(names, np.eye(5), tmp_path / "confusion", "")
+    classes.draw_class_bars(names, {"train": np.ones(5)}, tmp_path / "bars", "")
+    classes.draw_top_classes([classes.Ranking(picture, "", dict.fromkeys(names, 0.2))], tmp_path / "top")
     draw_tiles([Tile(picture, (name,)) for name in names], tmp_path / "tiles", "")
     assert [set(names) - set(texts) for texts in drawn.values()] == [set()] * 4
 
@@ -125,16 +124,16 @@ def test_japanese_is_drawn_in_a_font_that_has_it(tmp_path):
 
 def test_the_confusion_figure_holds_the_counts_and_their_shares(drawn, tmp_path):
     scores = Scores(np.repeat([0, 1], [40, 10]), np.repeat([0, 1], [30, 20]), ["a", "b"])
-    for normalized, expected in ((False, ["30", "10", "10"]), (True, ["75", "25", "100"])):
-        charts.draw_confusion(scores, tmp_path / "c.png", normalized=normalized)
-        assert [text for text in drawn["c.png"] if text.isdigit()] == expected
+    draw_scores(scores, {name: tmp_path / name for name in FIGURES.split()})
+    assert [text for text in drawn["confusion"] if text.isdigit()] == ["30", "10", "10"]
+    assert [text for text in drawn["confusion_normalized"] if text.isdigit()] == ["75", "25", "100"]
 
 
 def test_of_many_classes_the_weakest_hundred_are_named(drawn, tmp_path):
     labels, names = np.arange(1000), [f"class {k}" for k in range(1000)]
     scores = Scores(labels, np.r_[labels[:900], np.roll(labels[900:], 1)], names)
-    charts.draw_confusion(scores, tmp_path / "c.png", normalized=True)
-    assert {text for text in drawn["c.png"] if text.startswith("class")} == set(names[900:])
+    draw_scores(scores, {name: tmp_path / name for name in FIGURES.split()})
+    assert {text for text in drawn["confusion"] if text.startswith("class")} == set(names[900:])
 
 
 def test_in_a_browser_nothing_runs_loads_or_overflows(page):

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cnn_raw.analysis.intervals import proportion
-from cnn_raw.analysis.metrics import Scores
+from cnn_raw.analysis.scores import Scores, proportion
 
 
 @pytest.mark.parametrize("seed", range(20))

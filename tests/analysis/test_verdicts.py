@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cnn_raw.analysis.comparison import Comparison
-from cnn_raw.analysis.intervals import samples_needed
+from cnn_raw.analysis.comparison import Comparison, samples_needed
 
 BASE = np.array([0.70, 0.75, 0.80, 0.72, 0.78])
 

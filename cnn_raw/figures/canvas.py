@@ -13,7 +13,7 @@ from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from cnn_raw.analysis.outputs import MARK
+from cnn_raw.figures import MARK
 
 BLUE, ORANGE, GREEN, RED, GREY = "#2166ac", "#e08214", "#1b7837", "#c1121f", "#8a8f98"
 DPI = 120
@@ -23,6 +23,7 @@ STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": False,
     "text.parse_math": False,  # a class named $x$ stays text
     "text.usetex": False,
+    "pdf.fonttype": 42,  # TrueType, as many journals refuse Type 3 fonts
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -61,9 +62,10 @@ def note_missing_font() -> None:
 def canvas(
     path: Path | str, width: float, height: float, *, words: Iterable[str] = (), crop: bool = True
 ) -> Iterator[Figure]:
-    """Yields an empty figure, in inches, and saves it as a PNG. `words` is the users' text that it will show.
+    """Yields an empty figure, in inches, and saves it as a PNG, or as a PDF if `path` ends so.
 
-    `crop` fits the edges to the labels, at the price of laying them out twice.
+    `words` is the users' text that it will show. `crop` fits the edges to the labels, at the price of laying
+    them out twice.
     """
     with matplotlib.rc_context(STYLE | {"font.family": fonts_for(words)}):
         figure = Figure((width, height), dpi=DPI)
@@ -72,7 +74,9 @@ def canvas(
         about = {"Software": MARK}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            if crop:
+            if Path(path).suffix.lower() == ".pdf":
+                figure.savefig(path, bbox_inches="tight", metadata={"Creator": MARK, "CreationDate": None})
+            elif crop:
                 figure.savefig(path, format="png", dpi=DPI, bbox_inches="tight", metadata=about)
             else:
                 agg.print_png(path, metadata=about, pil_kwargs={"compress_level": 3})

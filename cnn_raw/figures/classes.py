@@ -10,11 +10,11 @@ from matplotlib.colors import PowerNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
-from cnn_raw.analysis.canvas import BLUE, GREEN, GREY, ORANGE, RED, canvas
-from cnn_raw.analysis.metrics import MOST_NUMBERED, Scores, share
+from cnn_raw.figures.canvas import BLUE, GREEN, GREY, ORANGE, RED, canvas
 from cnn_raw.text import shorten
 
 MOST_CLASSES = 100  # in one figure; the tables list them all
+MOST_NUMBERED = 20  # classes in a confusion matrix that has room for numbers
 
 
 class Ranking(NamedTuple):
@@ -23,20 +23,16 @@ class Ranking(NamedTuple):
     top: dict[str, float]  # the probabilities of the likeliest classes, in falling order
 
 
-def draw_confusion(scores: Scores, path: Path, *, normalized: bool) -> None:
-    """Rows are true classes and columns predicted ones. `normalized` divides each row by its class's size."""
-    classes = scores.weakest(MOST_CLASSES)
-    names, counts = [shorten(scores.class_names[c]) for c in classes], scores.confusion(classes)
-    values = np.nan_to_num(100 * share(counts, scores.support[classes, None])) if normalized else counts
-    numbered = len(names) <= MOST_NUMBERED
+def draw_confusion(
+    names: Sequence[str], values: np.ndarray, path: Path, title: str, *, percent: bool = False
+) -> None:
+    """Rows are true classes and columns predicted ones. `values` counts images, or is in `percent`."""
+    names, numbered = [shorten(name) for name in names], len(names) <= MOST_NUMBERED
     side = max(2.4, len(names) * (0.42 if numbered else 0.125), 0 if numbered else 5)
-    title = "Confusion, % of each true class" if normalized else "Confusion, images"
-    if len(classes) < len(scores.class_names):
-        title += f": the {len(classes)} weakest classes"
     with canvas(path, side, side, words=names) as figure:
         axes = figure.add_axes((0, 0, 1, 1), title=title, xlabel="predicted", ylabel="true")
         # The square root keeps a few mistakes visible beside a strong diagonal.
-        colours = PowerNorm(0.5, 0, 100 if normalized else max(counts.max(), 1))
+        colours = PowerNorm(0.5, 0, 100 if percent else max(values.max(), 1))
         image = axes.imshow(values, cmap="Blues", norm=colours)
         size, upright = 9 if numbered else 7, numbered and max(map(len, names)) <= 4
         axes.set_xticks(range(len(names)), names, size=size, rotation=0 if upright else 90)
@@ -45,7 +41,7 @@ def draw_confusion(scores: Scores, path: Path, *, normalized: bool) -> None:
         if not numbered:
             figure.colorbar(image, figure.add_axes((1 + 0.15 / side, 1 - 3 / side, 0.15 / side, 3 / side)))
             return
-        for row, column in np.argwhere(counts):
+        for row, column in np.argwhere(values):
             value = values[row, column]
             text, colour = "<1" if value < 1 else f"{value:.0f}", "white" if colours(value) > 0.6 else "black"
             axes.text(column, row, text, ha="center", va="center", size=8, color=colour)

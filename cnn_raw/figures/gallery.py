@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from cnn_raw.analysis.canvas import RED, canvas
+from cnn_raw.figures.canvas import RED, canvas
 from cnn_raw.text import shorten
 
 LARGEST = 160  # pixels a side that a picture keeps

@@ -8,10 +8,8 @@ import numpy as np
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from cnn_raw.analysis.canvas import canvas
-from cnn_raw.analysis.gallery import Tile, mosaic, picture_of, stretch
-from cnn_raw.engine.build import named_variables
-from cnn_raw.experiment.run import Run
+from cnn_raw.figures.canvas import canvas
+from cnn_raw.figures.gallery import Tile, mosaic, picture_of, stretch
 from cnn_raw.text import shorten
 
 STATISTICS = {
@@ -23,22 +21,16 @@ STATISTICS = {
 MOST_FILTERS, MOST_MAPS, MOST_LAYERS = 64, 16, 11
 
 
-def filter_tiles(run: Run) -> list[Tile]:
-    """The first filters that read the image's channels. Each has its own scale, with zero grey."""
-    for name, variable in named_variables(run.model).items():
-        if variable.shape.rank == 4 and variable.shape[2] == run.input_shape[2] and 0 not in variable.shape:
-            bank = np.moveaxis(variable.numpy(), 3, 0)[:MOST_FILTERS]  # [filters, H, W, C]
-            scaled = [127.5 + 127.5 * w / (np.abs(w).max() or 1) for w in bank]
-            sheet = mosaic(
-                [picture_of(w.astype(np.uint8)) for w in scaled], min(len(bank), 8), 48, 10, "lightsteelblue"
-            )
-            return [Tile(sheet, (f"{name}: {len(bank)} of {variable.shape[3]} filters",))]
-    return []
+def filter_tile(name: str, filters: np.ndarray) -> Tile:
+    """The first of the filters [H, W, in, out]. Each has its own scale, with zero grey."""
+    bank = np.moveaxis(filters, 3, 0)[:MOST_FILTERS]
+    pictures = [picture_of((127.5 + 127.5 * w / (np.abs(w).max() or 1)).astype(np.uint8)) for w in bank]
+    sheet = mosaic(pictures, min(len(bank), 8), 48, 10, "lightsteelblue")
+    return Tile(sheet, (f"{name}: {len(bank)} of {filters.shape[3]} filters",))
 
 
-def feature_tiles(run: Run, image: np.ndarray, label: str) -> list[Tile]:
-    """The image, then the first channels of its maps at several depths. Each map has its own scale."""
-    maps = {name: np.asarray(y)[0] for name, y in run.activations(image[None]).items() if len(y.shape) == 4}
+def feature_tiles(image: np.ndarray, label: str, maps: Mapping[str, np.ndarray]) -> list[Tile]:
+    """The image, then the first channels of its maps [H, W, C] at several depths, each on its own scale."""
     tiles = [Tile(mosaic([picture_of(image)], 1, 268), ("input", label))]
     for position in np.unique(np.linspace(0, len(maps) - 1, MOST_LAYERS).round().astype(int)) if maps else ():
         name, y = list(maps.items())[position]

@@ -1,12 +1,29 @@
 """How well predicted classes match the true ones."""
 
+import math
 from collections.abc import Sequence
+from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
-from cnn_raw.analysis.intervals import proportion
+UPPER = 0.975  # the quantile that leaves 2.5% on each side
 
-MOST_NUMBERED = 20  # classes in a confusion matrix that has room for numbers
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def proportion(hits: int, count: int) -> Estimate:
+    """Wilson's interval: all p with |hits / count - p| <= z sqrt(p (1 - p) / count)."""
+    z = NormalDist().inv_cdf(UPPER)
+    centre = (hits + z**2 / 2) / (count + z**2)
+    half = z * math.sqrt(hits * (count - hits) / count + z**2 / 4) / (count + z**2)
+    return Estimate(hits / count, max(centre - half, 0.0), min(centre + half, 1.0))
 
 
 def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
