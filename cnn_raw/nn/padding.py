@@ -24,7 +24,7 @@ def margins(x: tf.Tensor, size: int, stride: int, padding: Padding) -> list[list
     if padding == "SAME":
         totals = [max(size - (side % stride or stride), 0) for side in x.shape[1:3]]
     else:
-        totals = [0 if padding == "VALID" else 2 * padding] * 2
+        totals = [0 if isinstance(padding, str) else 2 * padding] * 2
     return [[0, 0], *([total // 2, total - total // 2] for total in totals), [0, 0]]
 
 
