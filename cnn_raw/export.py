@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import cnn_raw
 from cnn_raw import cli
 from cnn_raw.cli import options
 from cnn_raw.errors import UserError
@@ -18,7 +17,7 @@ def export(flags: argparse.Namespace) -> None:
     kind = flags.format or (suffix if suffix in FORMATS else "saved_model")
     if suffix in FORMATS and suffix != kind:
         raise UserError(f"--format is {kind}, but --output ends in .{suffix}. Make the two agree")
-    run = cnn_raw.load_run(flags.run, trust_code=flags.trust_code, kernels="plain", device="cpu")
+    run = options.open_run(flags)
     from cnn_raw.experiment.export import export_run
 
     difference = export_run(run, kind, flags.output)
@@ -29,10 +28,11 @@ def export(flags: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("export", __doc__)
-    parser.add_argument("run", metavar="RUN", help="a run folder that train wrote")
+    parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
     parser.add_argument("--output", type=Path, required=True, metavar="PATH", help="a new file or folder")
     parser.add_argument("--format", choices=FORMATS, help="default: the ending of --output, else saved_model")
-    options.add_trust_flag(parser)
+    options.add_code_flags(parser)
+    parser.set_defaults(kernels="plain", device="cpu")
     return cli.run(parser, export, argv)
 
 

@@ -41,6 +41,11 @@ def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
+def listed(names: Sequence[str], most: int) -> str:
+    """Gives "a, b and 3 more"."""
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
 def notify(message: str) -> None:
     """For what even a quiet run must say."""
     print(f"note: {printable(message)}", file=sys.stderr, flush=True)

@@ -13,6 +13,7 @@ from absl.flags import argparse_flags
 
 from cnn_raw.errors import UserError
 from cnn_raw.recipes.user_code import users_traceback
+from cnn_raw.text import printable
 
 
 class Parser(argparse_flags.ArgumentParser):
@@ -25,6 +26,8 @@ class Parser(argparse_flags.ArgumentParser):
             allow_abbrev=False,
             inherited_absl_flags=flags.FlagValues(),  # the global flags hold other libraries' names
         )
+        self.expects_more: Callable[[argparse.Namespace], bool] = lambda flags: False  # than it has declared
+        self.other_flags: list[str] = []  # that another parser has taken
 
     def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
         known = self._option_string_actions
@@ -33,10 +36,17 @@ class Parser(argparse_flags.ArgumentParser):
             parsed, extra = self.parse_known_args(args, namespace)
         except flags.Error as error:
             self.error(str(error))
-        if extra:
-            close = difflib.get_close_matches(extra[0].split("=")[0], known, 1, 0.7)
+        if extra and not self.expects_more(parsed):
+            close = difflib.get_close_matches(extra[0].split("=")[0], [*known, *self.other_flags], 1, 0.7)
             self.error(f"unknown argument {extra[0]}" + (f" (did you mean {close[0]}?)" if close else ""))
+        parsed.unparsed, parsed.parser = extra, self
         return parsed
+
+    def rest_parser(self) -> "Parser":
+        """A parser for the words that this one left unparsed."""
+        rest = Parser(self.prog.partition(" ")[2], None)
+        rest.other_flags = list(self._option_string_actions)
+        return rest
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help")
@@ -76,7 +86,7 @@ def run(
 def explain(error: Exception) -> str | None:
     """What to tell the user, or None for a fault of ours, which keeps its traceback."""
     if isinstance(error, UserError):
-        return "error: " + " ".join(str(error).splitlines())
+        return "error: " + printable(" ".join(str(error).splitlines()))
     if own := users_traceback(error):
         return own
     if isinstance(error, OSError):

@@ -1,8 +1,12 @@
 """Makes what a recipe describes, for the data at hand: its model, optimizer, loss and schedule."""
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Sequence
+import random
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,10 @@ import tensorflow as tf
 
 from cnn_raw import data, nn, optim
 from cnn_raw.errors import UserError
+from cnn_raw.nn.layer import held_variables, instead_of_layer
 from cnn_raw.recipes import Recipe
+from cnn_raw.recipes.kinds import Suggested
+from cnn_raw.recipes.user_code import users_frames
 
 OPTIMIZERS: dict[str, Callable[[], optim.Optimizer]] = {
     "adam": optim.Adam,
@@ -24,16 +31,18 @@ SAMPLE_VALUES = 2**20  # in the batch that a layer builds from, if it reads the 
 def fit_to_data(recipe: Recipe, dataset: data.Dataset) -> Recipe:
     """The recipe with the batch size, epochs and flip that the run will use."""
     count, batch, epochs = len(dataset.train), recipe.batch_size, recipe.epochs
-    if "batch_size" not in recipe.chosen and epochs * math.ceil(count / batch) < recipe.min_steps:
+    if isinstance(batch, Suggested) and epochs * math.ceil(count / batch) < recipe.min_steps:
         batch = min(batch, max(count * epochs // recipe.min_steps, SMALLEST_BATCH))
-    if "epochs" not in recipe.chosen:
+    if isinstance(epochs, Suggested):
         epochs = max(epochs, math.ceil(recipe.min_steps / math.ceil(count / batch)))
     flip = recipe.flip if recipe.flip != "auto" else "alternating" if dataset.mirror_safe else "none"
     if recipe.patience and not dataset.val:
         raise UserError(
             "patience watches the validation loss. Give a --val_fraction above 0, or --patience 0"
         )
-    return recipe.replace(batch_size=batch, epochs=epochs, flip=flip, chosen=recipe.chosen)
+    if ":val_" in recipe.select and recipe.select != Recipe.select and not dataset.val:
+        raise UserError(f"select {recipe.select} needs validation images. Give a --val_fraction above 0")
+    return recipe.replace(batch_size=int(batch), epochs=int(epochs), flip=flip)
 
 
 def class_weights(recipe: Recipe, dataset: data.Dataset) -> np.ndarray | None:
@@ -54,22 +63,60 @@ def build_model(recipe: Recipe, sample: tf.Tensor, classes: int, depth: int | No
 
     With a `depth`, only so many layers of a Sequential get the whole sample, and the rest two images.
     """
-    model, sample = recipe.model(classes), tf.convert_to_tensor(sample)
-    if not isinstance(model, nn.Layer):
-        raise UserError(f"the recipe's model(classes) must return a Layer, not {type(model).__name__}")
-    rng = np.random.default_rng([recipe.seed, *b"weights"])
-    if depth is not None and type(model) is nn.Sequential:
-        front, back = nn.Sequential(*model.layers[:depth]), nn.Sequential(*model.layers[depth:])
-        front.build(sample, rng)
-        back.build(front(sample[:2], training=False), rng)
-    else:
-        model.build(sample, rng)
-    shape = model(sample[:2], training=False, seed=None).shape
+    sample, rng = tf.convert_to_tensor(sample), np.random.default_rng([recipe.seed, *b"weights"])
+    with python_random_seeded(recipe.seed):
+        model = recipe.model(classes)
+        if not isinstance(model, nn.Layer):
+            raise UserError(
+                f"the recipe's model(classes) must return a Layer. It gives {instead_of_layer(model)}"
+            )
+        with naming_the_layer(model):
+            if depth is not None and type(model) is nn.Sequential:
+                front, back = nn.Sequential(*model.layers[:depth]), nn.Sequential(*model.layers[depth:])
+                front.build(sample, rng)
+                back.build(front(sample[:2], training=False), rng)
+            else:
+                model.build(sample, rng)
+            shape = model(sample[:2], training=False, seed=None).shape
     if shape[1:] != [classes]:
         raise UserError(
             f"the model gives {shape[1:]} for an image, not {classes} logits. End it in Dense(classes)"
         )
     return model
+
+
+@contextlib.contextmanager
+def python_random_seeded(seed: int) -> Iterator[None]:
+    """A Keras layer draws its seeds from Python's generator, so it then follows the run's seed too."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+@contextlib.contextmanager
+def naming_the_layer(model: nn.Layer) -> Iterator[None]:
+    """Turns an error inside a model into one line, with the innermost layer and the shape of its input."""
+    try:
+        yield
+    except (MemoryError, OSError, tf.errors.ResourceExhaustedError):
+        raise
+    except Exception as error:
+        names = {id(model): type(model).__name__} | {
+            id(layer): name for name, layer in nn.named_layers(model)
+        }
+        frames = [frame.f_locals for frame, _ in traceback.walk_tb(error.__traceback__)]
+        inside = [frame for frame in frames if id(frame.get("self")) in names]
+        if not inside:
+            raise
+        x = inside[-1].get("x")
+        given = f", given {'x'.join(map(str, x.shape[1:]))}" if isinstance(x, tf.Tensor) else ""
+        line = "".join(f" ({f.filename}, line {f.lineno}: {f.line})" for f in users_frames(error)[-1:])
+        cause = re.sub(r"\{\{.*?\}\} ?|\[Op:.*", "", " ".join(str(error).split())).strip()[:400]
+        kind = "" if isinstance(error, UserError | tf.errors.OpError) else f"{type(error).__name__}: "
+        raise UserError(f"layer {names[id(inside[-1]['self'])]}{given}: {kind}{cause}{line}") from error
 
 
 def made_up_images(shape: Sequence[int]) -> np.ndarray:
@@ -100,6 +147,12 @@ def build_to_train(
     count, classes = max(SAMPLE_VALUES // math.prod(dataset.shape), 2), len(dataset.class_names)
     sample = dataset.train.spread(count)
     model = build_model(recipe, normalize(sample.spread(len(made_up_images(dataset.shape))).images), classes)
+    if shared := {*map(id, model.trainable_variables)} & {*map(id, without_data.variables)}:
+        name = next(name for name, v in named_variables(model).items() if id(v) in shared)
+        raise UserError(
+            f"every call of model(classes) gives the same variable {name}, so no run would start afresh. "
+            "Make the layers inside that function, or put those that are not to be trained in nn.Frozen"
+        )
     pairs = zip(*(m.layers if type(m) is nn.Sequential else [m] for m in (model, without_data)), strict=True)
     depth = max((k for k, pair in enumerate(pairs, 1) if not same_values(*pair)), default=0)
     return build_model(recipe, normalize(sample.images), classes, depth) if depth else model
@@ -128,17 +181,17 @@ def short_name(v: tf.Variable) -> str:
     return v.name.split(":")[0].split("/")[-1]
 
 
-def named_variables(model: nn.Layer) -> dict[str, tf.Variable]:
-    """Every variable as "3 Conv2D/w", from the first layer to the last."""
+def named_variables(model: nn.Layer, *, trained: bool = False) -> dict[str, tf.Variable]:
+    """Every variable, or only the `trained` ones, as "3 Conv2D/w", from the first layer to the last."""
     layers = [(type(model).__name__, model), *nn.named_layers(model)]
     owners = {id(v): k for k, (_, layer) in enumerate(layers) for v in layer.variables}  # the innermost wins
-    named: dict[str, tf.Variable] = {}
-    for v in sorted(model.variables, key=lambda v: owners[id(v)]):
+    named: dict[str, tuple[tf.Variable, bool]] = {}
+    for v, is_trained in sorted(held_variables(model), key=lambda pair: owners[id(pair[0])]):
         name = f"{layers[owners[id(v)]][0]}/{short_name(v)}"
         while name in named:
             name += "'"
-        named[name] = v
-    return named
+        named[name] = v, is_trained
+    return {name: v for name, (v, is_trained) in named.items() if is_trained or not trained}
 
 
 def make_optimizer(recipe: Recipe) -> optim.Optimizer:
@@ -147,10 +200,22 @@ def make_optimizer(recipe: Recipe) -> optim.Optimizer:
     optimizer = copy.deepcopy(given if isinstance(given, optim.Optimizer) else given())
     if not isinstance(optimizer, optim.Optimizer):
         raise UserError(f"the recipe's optimizer() must return an Optimizer, not {type(optimizer).__name__}")
-    if recipe.weight_decay:
-        for part in (optimizer, *optimizer.submodules):
+    if recipe.weight_decay is not None:
+        parts = [part for part in (optimizer, *optimizer.submodules) if isinstance(part, optim.Optimizer)]
+        decayed = [part for part in parts if part.weight_decay and not recipe.format_1]
+        for part in decayed or parts:  # where some groups decay, the others are exempt on purpose
             part.weight_decay = recipe.weight_decay
     return optimizer
+
+
+def own_copy(code: Any) -> Any:
+    """A step or a loss for one run alone, so that no run starts from the state that another has left."""
+    if isinstance(code, type):
+        return code()
+    variables = [v for v, _ in held_variables(code)]
+    if not (variables or hasattr(code, "build") or hasattr(code, "after_epoch")):
+        return code
+    return copy.deepcopy(code, {id(v): v for v in variables if getattr(v, "stored_in", None)})
 
 
 def make_loss(recipe: Recipe) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:

@@ -6,10 +6,12 @@ and records/ moves the bytes.
 
 import contextlib
 import hashlib
+import io
 import json
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 
+import numpy as np
 import tensorflow as tf
 
 from cnn_raw.errors import UserError
@@ -40,9 +42,20 @@ def save(name: str, variables: Mapping[str, tf.Variable]) -> dict[str, bytes]:
         return files | {name + suffix: tf.io.read_file(prefix + suffix).numpy() for suffix in SUFFIXES}
 
 
-def restore(name: str, files: Mapping[str, bytes], variables: Mapping[str, tf.Variable]) -> None:
-    """Sets every variable, or names the first that does not match."""
+def names(name: str, files: Mapping[str, bytes]) -> list[str]:
+    return list(json.loads(files[f"{name}.json"]))
+
+
+def restore(
+    name: str, files: Mapping[str, bytes], variables: Mapping[str, tf.Variable], *, by_order: bool = False
+) -> None:
+    """Sets every variable, or names the first that does not match.
+
+    With `by_order`, the names may differ where all the shapes are the same, in the same order.
+    """
     saved, wanted = json.loads(files[f"{name}.json"]), layout(variables)
+    if by_order and saved.keys() != wanted.keys() and list(saved.values()) == list(wanted.values()):
+        variables, wanted = dict(zip(saved, variables.values(), strict=True)), saved
     for key in {**wanted, **saved}:
         if saved.get(key) != wanted.get(key):
             there, here = (
@@ -50,7 +63,7 @@ def restore(name: str, files: Mapping[str, bytes], variables: Mapping[str, tf.Va
             )
             raise UserError(
                 f"the checkpoint does not fit at {key}: it has {there}, and the recipe has {here}. "
-                "Use the code that the run was trained with"
+                "Use the code that the run was trained with, or start a new run with --init_from"
             )
     with scratch() as prefix:
         for suffix in SUFFIXES:
@@ -64,6 +77,15 @@ def read(name: str, files: Mapping[str, bytes]) -> dict[str, tf.Variable]:
     variables = {key: tf.Variable(tf.zeros(shape, dtype)) for key, (dtype, shape) in saved.items()}
     restore(name, files, variables)
     return variables
+
+
+def array_file(array: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def read_array(content: bytes | None) -> np.ndarray | None:
+    return None if content is None else np.load(io.BytesIO(content))
 
 
 def sha256(variables: Iterable[tf.Variable]) -> str:

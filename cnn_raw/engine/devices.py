@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import os
 import re
 import warnings
@@ -55,8 +54,13 @@ class Machine:
         """`function` under the fast kernels, where this machine uses them."""
         return fast_kernels.accelerate(function) if self.fast else function
 
-    def compile(self, function: Callable, *, accelerate: bool = False) -> Callable:
-        """`function` as a graph on the device, traced once for each shape of its arguments."""
+    def compile(
+        self, function: Callable, *, accelerate: bool = False, on_trace: Callable | None = None
+    ) -> Callable:
+        """`function` as a graph on the device, traced once for each shape of its arguments.
+
+        `on_trace` is given the variables that each graph touches.
+        """
         body = self.accelerate(function) if accelerate else function
 
         def placed(*tensors: tf.Tensor) -> object:
@@ -71,6 +75,8 @@ class Machine:
             shapes = tuple(tuple(tensor.shape) for tensor in tensors)
             if shapes not in graphs:  # without AutoGraph, a traceback shows the lines that were written
                 graphs[shapes] = tf.function(placed, autograph=False).get_concrete_function(*tensors)
+                if on_trace:
+                    on_trace(graphs[shapes].variables)
             return run_graph(graphs[shapes], tensors)
 
         return call
@@ -105,23 +111,16 @@ def choose_machine(
     fast = fast and training in (None, "float32")
     if late := not startup.tune(fast):
         hint_once()
-        fast = xla_keeps_nans()
     if cluster:
         return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
     strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
+    fast = fast and fast_kernels.usable()
     return Machine(f"/{kind}:{first}", fast, eager, strategy, late and fast)
 
 
 @functools.cache
 def hint_once() -> None:
     warnings.warn(TOO_LATE, stacklevel=1)  # Python forgets what it has warned of whenever a filter changes
-
-
-@functools.cache
-def xla_keeps_nans() -> bool:
-    """False if XLA read its flags before `startup` set them. A ReLU or a pool could then hide a NaN."""
-    x = tf.constant([math.nan, 0.0] * 16)
-    return bool(tf.reduce_all(tf.math.is_nan(tf.function(tf.maximum, jit_compile=True)(x, x[::-1]))))
 
 
 def find_device(wanted: str, count: int) -> tuple[str, int]:

@@ -36,10 +36,11 @@ def diagnose(trainer: Trainer, files: Mapping[str, bytes], start: int, stop: int
     """Replays from the checkpoint `files`, which was saved after `start` steps. Steps count from 1 here."""
     recipe, epoch = trainer.recipe, start // trainer.feed.steps_per_epoch
     place = first_bad_variable(trainer)  # all that can be said if the replay differs, as it may on a GPU
-    checkpoint.restore("latest", files, trainer.learner.state)
+    state = trainer.learner.state  # the first step may have added to it
+    checkpoint.restore("latest", files, {name: state[name] for name in checkpoint.names("latest", files)})
     order = data.minibatches(len(trainer.dataset.train), recipe.batch_size, recipe.seed, epoch)
     for step, batch in enumerate(islice(trainer.feed.batches(order, start), stop - start), start + 1):
-        trainer.validator.copy_weights(trainer.learner, averaged=False)  # the weights before the step
+        trainer.validator.copy_weights(averaged=False)  # the weights before the step
         if not is_finite(trainer, trainer.step(batch)["train_loss"]):
             return Diverged(step, epoch + 1, first_bad_tensor(trainer, batch) or first_bad_variable(trainer))
     return Diverged(stop, epoch + 1, place)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -29,7 +29,12 @@ class Batch(NamedTuple):
 
 class Feed:
     def __init__(
-        self, recipe: Recipe, dataset: data.Dataset, normalize: data.Normalizer, machine: Machine
+        self,
+        recipe: Recipe,
+        dataset: data.Dataset,
+        normalize: data.Normalizer,
+        machine: Machine,
+        on_trace: Callable | None = None,
     ) -> None:
         self.recipe, self.split, self.normalize, self.machine = recipe, dataset.train, normalize, machine
         self.classes, self.schedule = len(dataset.class_names), make_schedule(recipe)
@@ -40,7 +45,9 @@ class Feed:
         )
         height, width, channels = self.split.shape
         self.sizes = [(max(round(height * f), 1), max(round(width * f), 1)) for f in recipe.resize]
-        self.preparers = {size: machine.compile(partial(self.prepare, size)) for size in self.sizes}
+        self.preparers = {
+            size: machine.compile(partial(self.prepare, size), on_trace=on_trace) for size in self.sizes
+        }
         self.on_device = None
         if machine.device != HOST and len(self.split) * height * width * channels <= MOST_BYTES_ON_DEVICE:
             with tf.device(machine.device):
@@ -73,8 +80,11 @@ class Feed:
 
     def batches(self, order: Iterable[np.ndarray], step: int) -> Iterator[Batch]:
         """An epoch's batches from `step` on. Each is prepared while the one before it trains."""
-        done = step % self.steps_per_epoch
-        batches = itertools.starmap(self.batch, enumerate(itertools.islice(order, done, None), step))
+        done, order = step % self.steps_per_epoch, list(order)
+        # A few images would count for as much as a whole batch, in the update and in batch norm's averages.
+        if len(order) > 1 and len(order[-1]) < len(order[0]) / 4 and not self.recipe.format_1:
+            order[-2:] = np.array_split(np.concatenate(order[-2:]), 2)
+        batches = itertools.starmap(self.batch, enumerate(order[done:], step))
         if self.machine.eager:  # a debugger follows one thread
             yield from batches
             return

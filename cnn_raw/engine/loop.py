@@ -1,6 +1,7 @@
 """The training loop: shuffle, step, validate, checkpoint. step.py holds the tape."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import tensorflow as tf
@@ -9,9 +10,8 @@ from cnn_raw import data, nn
 from cnn_raw.engine import build, checkpoint
 from cnn_raw.engine.devices import Machine, run_graph
 from cnn_raw.engine.feed import Batch, Feed
-from cnn_raw.engine.inference import Classifier
 from cnn_raw.engine.replicas import on_replicas
-from cnn_raw.engine.step import Learner, measures, train_step
+from cnn_raw.engine.step import Learner, measures
 from cnn_raw.engine.validation import Validator
 from cnn_raw.recipes import Recipe
 from cnn_raw.records.progress import Progress
@@ -24,64 +24,74 @@ class Journal(Protocol):
 
     def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]: ...
 
-    def end_epoch(self, row: dict[str, Any]) -> None: ...
+    def recording(self, row: dict[str, Any]) -> AbstractContextManager: ...
 
     def save(self, files: dict[str, bytes]) -> None: ...
 
 
 class Trainer:
-    """`learner` holds the network that is trained, and `validator` a copy that is scored and kept."""
+    """`learner` holds the network that is trained, and `validator` a copy that is scored and kept.
+
+    `initialize` may set the first weights, before the optimizer or the step sees them.
+    """
 
     def __init__(
-        self, recipe: Recipe, dataset: data.Dataset, normalize: data.Normalizer, machine: Machine
+        self,
+        recipe: Recipe,
+        dataset: data.Dataset,
+        normalize: data.Normalizer,
+        machine: Machine,
+        initialize: Callable[[nn.Layer], None] = lambda model: None,
     ) -> None:
         self.recipe, self.dataset, self.machine = recipe, dataset, machine
-        self.feed = Feed(recipe, dataset, normalize, machine)
         with tf.device(machine.device):
-            copy = build.build_to_fill(recipe, normalize, dataset.shape, len(dataset.class_names))
-            build.require_sizes(copy, normalize(dataset.train.take([0])), self.feed.sizes)
+            twin = build.build_to_fill(recipe, normalize, dataset.shape, len(dataset.class_names))
         with machine.scope():  # variables live on the device, or on every replica
-            model = build.build_to_train(recipe, normalize, dataset, copy)
-            self.learner = Learner(recipe, model, build.class_weights(recipe, dataset))
-        classifier = Classifier(copy, normalize, machine, mirror=recipe.flip != "none")
-        self.validator = Validator(recipe, dataset, classifier, machine)
+            model = build.build_to_train(recipe, normalize, dataset, twin)
+            initialize(model)
+            self.learner = Learner(recipe, model, build.class_weights(recipe, dataset), normalize)
+        self.validator = Validator(self.learner, twin, dataset, machine)
+        self.feed = Feed(recipe, dataset, normalize, machine, self.learner.outsiders.note)
+        build.require_sizes(twin, normalize(dataset.train.take([0])), self.feed.sizes)
         self.graphs: dict[tuple, Callable] = {}  # the compiled step, for each shape of batch
 
     def train(self, journal: Journal) -> None:
         """Goes on from wherever `journal.progress` stands."""
         recipe, learner, progress = self.recipe, self.learner, journal.progress
         while not progress.is_finished(recipe.epochs, recipe.patience, recipe.min_delta):
-            epoch = len(progress.history)
+            epoch = len(progress.history)  # counted from 0
+            self.validator.note_statistics()
+
             order = data.minibatches(len(self.dataset.train), recipe.batch_size, recipe.seed, epoch)
             for batch in journal.watch(self.feed.batches(order, progress.step)):
-                progress.add_step(batch.x.shape[0], self.step(batch))
+                means = self.step(batch)
+                progress.add_step(batch.x.shape[0], means, self.feed.steps_per_epoch)
 
-            row = {
-                "epoch": epoch + 1,
-                **progress.epoch_means(),
-                **self.validator.validate(learner, epoch + 1),
-            }
-            journal.end_epoch(row)
+            row = {"epoch": epoch + 1, **progress.epoch_means(), **self.validator.validate()}
+            with journal.recording(row):
+                if hasattr(learner.step, "after_epoch"):
+                    learner.step.after_epoch(learner, row)
 
-            files = checkpoint.save("latest", learner.state)  # what a resume needs
-            if progress.best is row:
-                files |= checkpoint.save("best", self.validator.variables)
+            files = checkpoint.save("latest", learner.state)  # all that a resume needs
+            files |= self.validator.save("best" if progress.choose(row, recipe.select) else "last")
             journal.save(files)
 
     def step(self, batch: Batch) -> dict[str, tf.Tensor]:
-        """Updates the weights, and returns the batch's loss and accuracy."""
-        machine, shape = self.machine, tuple(batch.x.shape)
+        """Updates the weights. Returns the batch's loss, its accuracy, and the step's own numbers."""
+        machine, outsiders, shape = self.machine, self.learner.outsiders, tuple(batch.x.shape)
         learn = on_replicas(machine.strategy, self.learn) if machine.strategy else self.learn
         with tf.device(machine.device):
             if machine.eager:
-                return learn(*batch)
+                with outsiders.noting_eagerly():
+                    return learn(*batch)
             if shape not in self.graphs:
                 # A short last batch comes once an epoch, which does not repay the fast kernels' start-up.
                 if shape[0] >= min(self.recipe.batch_size, len(self.dataset.train)):
                     learn = machine.accelerate(learn)
-                self.graphs[shape] = tf.function(learn, autograph=False).get_concrete_function(*batch)
+                graph = self.graphs[shape] = tf.function(learn, autograph=False).get_concrete_function(*batch)
+                outsiders.note(graph.variables)
             return run_graph(self.graphs[shape], batch)
 
     def learn(self, x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: nn.Seed) -> dict[str, tf.Tensor]:
-        step = self.recipe.step or train_step
-        return measures(step(self.learner, x, targets, rate, seed), targets)
+        """The recipe's step, which is `train_step` unless it brings its own."""
+        return measures(self.learner.step(self.learner, x, targets, rate, seed), targets)

@@ -3,7 +3,8 @@
 It runs a view of the model in which some parts are swapped, so the formulas in nn/ need no hooks.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -22,6 +23,17 @@ def rewire(part: Any, change: Callable[[Any, Any], Any]) -> Any:
         if any(isinstance(item, tf.Module | tf.Variable) for item in tf.nest.flatten(value)):
             vars(twin)[name] = tf.nest.map_structure(lambda item: rewire(item, change), value)
     return change(part, twin)
+
+
+@contextlib.contextmanager
+def unchanged(variables: Sequence[tf.Variable]) -> Iterator[None]:
+    """Puts the variables back afterwards."""
+    values = [tf.identity(v) for v in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
 
 
 class StandIn:

@@ -1,13 +1,19 @@
 """One training step: from a batch to the weight update."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw import nn, optim
-from cnn_raw.engine.build import make_loss, make_optimizer, named_variables, short_name
+from cnn_raw import data, nn, optim
+from cnn_raw.engine.build import make_loss, make_optimizer, named_variables, own_copy, short_name
+from cnn_raw.engine.outsiders import Outsiders, is_stored, not_among, require_no_gradient
 from cnn_raw.engine.precision import HALVES, LossScale, in_half_precision
+from cnn_raw.engine.probe import trace_layers
 from cnn_raw.engine.replicas import mean_over_replicas
 from cnn_raw.errors import UserError
+from cnn_raw.nn.layer import held_variables
 from cnn_raw.recipes import Recipe
 
 
@@ -26,22 +32,31 @@ def train_step(
 class Learner:
     """The parts of a step, as the recipe sets them. They work alike on any number of replicas."""
 
-    def __init__(self, recipe: Recipe, model: nn.Layer, class_weights: np.ndarray | None = None) -> None:
-        self.recipe, self.model, self.class_weights = recipe, model, class_weights
-        self.weights = [w for w in named_variables(model).values() if w.trainable]
-        self.optimizer = make_optimizer(recipe)
-        self.optimizer.build(self.weights)
-        self.average = optim.WeightAverage(self.weights, recipe.average) if recipe.average else None
+    def __init__(
+        self,
+        recipe: Recipe,
+        model: nn.Layer,
+        class_weights: np.ndarray | None = None,
+        normalize: data.Normalizer | None = None,
+    ) -> None:
+        self.recipe, self.model, self.class_weights, self.normalize = recipe, model, class_weights, normalize
+        self.step, self.example_loss = own_copy(recipe.step or train_step), own_copy(make_loss(recipe))
         self.loss_scale = LossScale() if recipe.precision == "mixed_float16" else None
+        self.outsiders = Outsiders(lambda: self.held().values())
+        self.start_optimizing([*named_variables(model, trained=True).values()])
+        self.penalized = [w for w in self.weights if w.shape.rank > 1][:-1]
+        if hasattr(self.step, "build"):
+            self.step.build(self)
+        trained = [v for v, is_trained in self.variables_beside_model() if is_trained and not is_stored(v)]
+        if more := not_among(trained, model.variables):  # such as a second head, or a learned temperature
+            self.start_optimizing(self.weights + more)
+        if not self.weights:
+            raise UserError("the model has no weight to train. Leave its last layer out of Frozen")
 
-    @property
-    def state(self) -> dict[str, tf.Variable]:
-        """Every variable that a step may change, by its name in a checkpoint."""
-        state = named_variables(self.model)
-        for part in ("optimizer", "average", "loss_scale"):
-            variables = getattr(getattr(self, part), "variables", ())
-            state |= {f"{part} {k}/{short_name(v)}": v for k, v in enumerate(variables)}
-        return state
+    def start_optimizing(self, weights: list[tf.Variable]) -> None:
+        self.weights, self.optimizer = weights, make_optimizer(self.recipe)
+        self.optimizer.build(weights)
+        self.average = optim.WeightAverage(weights, self.recipe.average) if self.recipe.average else None
 
     def logits(self, x: tf.Tensor, seed: nn.Seed) -> tf.Tensor:
         if half := HALVES.get(self.recipe.precision):
@@ -49,27 +64,45 @@ class Learner:
             return tf.cast(model(tf.cast(x, half), training=True, seed=seed), x.dtype)
         return self.model(x, training=True, seed=seed)
 
+    def activations(self, x: tf.Tensor, seed: nn.Seed) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        """The logits, and from the same pass each layer's output, by names such as "3 Conv2D"."""
+        half = HALVES.get(self.recipe.precision)
+        model = in_half_precision(self.model, half) if half else self.model
+        logits, calls = trace_layers(model, tf.cast(x, half or x.dtype), training=True, seed=seed)
+        outputs = {call.name: tf.cast(call.output, x.dtype) for call in calls if tf.is_tensor(call.output)}
+        return tf.cast(logits, x.dtype), outputs
+
     def loss(self, logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
         """The mean over the whole batch of class weight times loss, plus the L2 penalty."""
         smoothing, l2 = self.recipe.label_smoothing, self.recipe.l2
         smoothed = nn.smooth_labels(targets, smoothing) if smoothing else targets
-        losses = make_loss(self.recipe)(logits, smoothed)  # [N]
+        losses = self.example_loss(logits, smoothed)  # [N]
         if losses.shape.rank != 1:
             raise UserError(f"the loss must give one number for each image, not shape {losses.shape}")
         if self.class_weights is not None:
             losses *= tf.reduce_sum(targets * self.class_weights, -1)
         loss = nn.batch_mean(losses[:, None])[0]
         if l2:
-            loss += l2 * nn.l2_penalty([w for w in self.weights if w.shape.rank > 1][:-1])
+            loss += l2 * nn.l2_penalty(self.penalized)
         return loss
 
     def gradients(self, tape: tf.GradientTape, loss: tf.Tensor) -> list[tf.Tensor | None]:
         """One for each of `weights`; None where the loss does not depend on it."""
+        others = self.forgotten(tape)
         if self.loss_scale:
-            return mean_over_replicas(self.loss_scale.gradients(tape, loss, self.weights))
-        return mean_over_replicas(tape.gradient(loss, self.weights))
+            gradients = self.loss_scale.gradients(tape, loss, self.weights + others)
+        else:
+            gradients = tape.gradient(loss, self.weights + others)
+        require_no_gradient(others, gradients[len(self.weights) :])
+        return mean_over_replicas(gradients[: len(self.weights)])
 
     def update(self, gradients: list[tf.Tensor | None], rate: tf.Tensor, *, checked: bool = False) -> None:
+        """Clips the gradients, moves `weights` against them, and averages the result."""
+        if len(gradients) != len(self.weights):
+            raise UserError(
+                f"the step gives {len(gradients)} gradients for {len(self.weights)} learner.weights. Those "
+                "include the step's own variables, unless they are made with trainable=False"
+            )
         if self.loss_scale and not checked:  # it comes back here unless the gradients have overflowed
             self.loss_scale.unless_overflow(gradients, lambda: self.update(gradients, rate, checked=True))
             return
@@ -79,11 +112,45 @@ class Learner:
         if self.average:
             self.average.update(self.weights)
 
+    @property
+    def state(self) -> dict[str, tf.Variable]:
+        """All that a checkpoint must hold, by its name there."""
+        outside = enumerate(self.outsiders.variables)
+        return self.held() | {f"outside {k}/{short_name(v)}": v for k, v in outside}
 
-def measures(returned: object, targets: tf.Tensor) -> dict[str, tf.Tensor]:
-    """From what a step returns, its means over the whole batch."""
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise UserError("the recipe's step(learner, x, targets, rate, seed) must end in: return loss, logits")
-    loss, logits = returned
+    def held(self) -> dict[str, tf.Variable]:
+        named = named_variables(self.model)
+        for part in ("optimizer", "average", "loss_scale"):
+            variables = enumerate(v for v, _ in held_variables(getattr(self, part)))
+            named |= {f"{part} {k}/{short_name(v)}": v for k, v in variables}
+        own = enumerate(not_among((v for v, _ in self.variables_beside_model()), named.values()))
+        return named | {f"step {k}/{short_name(v)}": v for k, v in own}
+
+    def variables_beside_model(self) -> list[tuple[tf.Variable, bool]]:
+        """Of the step, the loss, and all that is put on the learner; with whether each is trained."""
+        return [pair for holder in (self.step, self.example_loss, self) for pair in held_variables(holder)]
+
+    def forgotten(self, tape: tf.GradientTape) -> list[tf.Variable]:
+        """Trainable variables on the tape that are not among `weights`, and not meant to stay as they are."""
+        frozen = [v for v, is_trained in self.variables_beside_model() if not is_trained]
+        others = not_among(tape.watched_variables(), self.weights + frozen)
+        return [v for v in others if not (is_stored(v) or self.recipe.format_1)]
+
+
+def measures(returned: Any, targets: tf.Tensor) -> dict[str, tf.Tensor]:
+    """From what a step returns, the whole batch's means, by their keys in metrics.jsonl."""
+    count = len(returned) if isinstance(returned, tuple | list) else 0
+    if not (count == 2 or (count == 3 and isinstance(returned[2], Mapping))):
+        raise UserError(
+            "the recipe's step(learner, x, targets, rate, seed) must end in: return loss, logits; "
+            'or with numbers of its own, in: return loss, logits, {"name": scalar}'
+        )
+    loss, logits, own = returned if count == 3 else (*returned, {})
     hits = tf.cast(tf.argmax(logits, -1) == tf.argmax(targets, -1), loss.dtype)
-    return {"train_loss": loss, "train_accuracy": nn.batch_mean(hits[:, None])[0]}
+    means = {"train_loss": loss, "train_accuracy": nn.batch_mean(hits[:, None])[0]}
+    for name, value in own.items():
+        value = tf.cast(value, tf.float64)
+        if name in ("loss", "accuracy", "seconds") or value.shape not in ([], hits.shape):
+            raise UserError(f"the step's {name!r} must be a scalar, and not named loss, accuracy or seconds")
+        means[f"train_{name}"] = nn.batch_mean(tf.broadcast_to(value, hits.shape)[:, None])[0]
+    return means

@@ -24,7 +24,7 @@ class Traces:
         if old is None:
             self.trainers.append(fresh)
             return fresh
-        for variable, start in zip(old.learner.state.values(), fresh.learner.state.values(), strict=True):
+        for variable, start in zip(old.learner.held().values(), fresh.learner.held().values(), strict=True):
             variable.assign(start)
         old.recipe, old.feed, old.validator.refresh_rows = (
             fresh.recipe,

@@ -3,19 +3,24 @@
 Averaging the weights and refreshing batch norm change only the copy, so validation never steers training.
 """
 
+import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
-from cnn_raw.engine.build import named_variables
+from cnn_raw.engine import checkpoint
+from cnn_raw.engine.build import made_up_images, named_variables
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.inference import Classifier, batch_rows
-from cnn_raw.engine.probe import StandIn, rewire
+from cnn_raw.engine.outsiders import require_no_gradient
+from cnn_raw.engine.probe import StandIn, rewire, trace_layers, unchanged
 from cnn_raw.engine.replicas import from_chief
 from cnn_raw.engine.step import Learner
-from cnn_raw.recipes import Recipe
+from cnn_raw.errors import UserError
 
 ACCELERATE_FROM = 50  # batches in a run; fewer do not repay the start-up of the fast kernels
 
@@ -28,49 +33,103 @@ class Measuring(StandIn):
 
 
 class Validator:
-    def __init__(
-        self, recipe: Recipe, dataset: data.Dataset, classifier: Classifier, machine: Machine
-    ) -> None:
-        self.recipe, self.dataset, self.classifier, self.machine = recipe, dataset, classifier, machine
-        self.variables = named_variables(classifier.model)
+    """`twin` is a second network like the learner's."""
+
+    def __init__(self, learner: Learner, twin: nn.Layer, dataset: data.Dataset, machine: Machine) -> None:
+        assert learner.normalize
+        recipe = self.recipe = learner.recipe
+        self.learner, self.dataset, self.machine = learner, dataset, machine
+        self.classifier = Classifier(
+            twin, learner.normalize, dataset.shape, len(dataset.class_names), machine, recipe.flip != "none"
+        )
+        self.variables, self.trained = named_variables(twin), named_variables(learner.model)
         size = min(max(recipe.batch_size, batch_rows(dataset.shape)), len(dataset.train))
         count = min(recipe.refresh_batches, len(dataset.train) // size)
         rng = np.random.default_rng([recipe.seed, *b"refresh"])
         self.refresh_rows = rng.choice(len(dataset.train), (count, size), replace=False)
-        often = count * (recipe.epochs if dataset.val else 1) >= ACCELERATE_FROM
-        self.refresh_batch = machine.compile(self.measure_statistics, accelerate=often)
+        self.refreshers: dict[frozenset[int], Callable] = {}  # compiled, for each set of batch norms
+        self.require_true_copy()
+        self.note_statistics()
 
-    def validate(self, learner: Learner, epoch: int) -> dict[str, float | None]:
-        """The loss and accuracy on the validation split, if there is one."""
-        self.copy_weights(learner, averaged=True)
-        if self.dataset.val or epoch == self.recipe.epochs:
-            self.refresh()
-        if not self.dataset.val:
+    def validate(self) -> dict[str, float | None]:
+        """The loss, the accuracy and the recipe's own metrics on the validation split, if there is one."""
+        recipe, split = self.recipe, self.dataset.val
+        self.copy_weights(averaged=True)
+        self.refresh()
+        if not split:
             return {"val_loss": None, "val_accuracy": None}
-        loss, accuracy = from_chief(self.machine.strategy, self.classifier.score(self.dataset.val)[:2])
-        return {"val_loss": loss, "val_accuracy": accuracy}
+        scored = self.classifier.score(split)
+        means = {"loss": scored.loss, "accuracy": scored.accuracy}
+        if recipe.metrics:
+            means |= self.classifier.own_metrics(recipe.metrics, split)
+        values = from_chief(self.machine.strategy, list(means.values()))
+        return {f"val_{name}": value for name, value in zip(means, values, strict=True)}
 
-    def copy_weights(self, learner: Learner, *, averaged: bool) -> None:
+    def save(self, name: str) -> dict[str, bytes]:
+        """The copy's variables, and its answers, by which a later change in the math will show."""
+        answers = checkpoint.array_file(self.classifier.answers())
+        return checkpoint.save(name, self.variables) | {f"{name}.logits.npy": answers}
+
+    def copy_weights(self, *, averaged: bool) -> None:
+        learner = self.learner
         means = learner.average.means if averaged and learner.average else []
         mean_of = dict(zip(map(id, learner.weights), means, strict=False))
-        for name, trained in named_variables(learner.model).items():
+        for name, trained in self.trained.items():
             self.variables[name].assign(mean_of.get(id(trained), trained))
+
+    def require_true_copy(self) -> None:
+        """The variables must be all that makes the network: nothing else is copied, or saved."""
+        original = copy.copy(self.classifier)
+        original.model = self.learner.model
+        with unchanged(original.model.non_trainable_variables), tf.GradientTape() as tape:
+            logits = original.infer(tf.constant(self.dataset.train.take([0])))
+        forgotten = self.learner.forgotten(tape)
+        require_no_gradient(forgotten, tape.gradient(logits, forgotten) if forgotten else [])
+        if checkpoint.layout(self.variables) == checkpoint.layout(self.trained):
+            self.copy_weights(averaged=False)
+            if self.recipe.format_1 or not self.classifier.differs_from(original.answers()).any():
+                return
+        raise UserError(
+            f"{first_difference(self.classifier, original)} comes out otherwise each time that it is built, "
+            "so the run could not be opened again. What a layer takes from the sample batch, or draws from "
+            "any generator but `rng`, belongs in a tf.Variable with trainable=False"
+        )
+
+    def note_statistics(self) -> None:
+        """Only a batch norm whose statistics training moves from here on is refreshed."""
+        pairs = zip(self.learner.model.submodules, self.classifier.model.submodules, strict=True)
+        self.norms = [
+            (norm, norm.mean.numpy(), twin) for norm, twin in pairs if isinstance(norm, nn.BatchNorm)
+        ]
 
     def refresh(self) -> None:
         """Sets batch norm's statistics to their mean over a few fixed, unaugmented training batches.
 
         On a short run, its moving averages lag behind the weights.
         """
-        if any(isinstance(layer, nn.BatchNorm) for layer in self.classifier.model.submodules):
-            for k, rows in enumerate(self.refresh_rows):  # a momentum of k / (k + 1) weighs all batches alike
-                self.refresh_batch(tf.constant(self.dataset.train.take(rows)), tf.constant(k / (k + 1)))
+        moved = frozenset(id(twin) for norm, mean, twin in self.norms if (norm.mean.numpy() != mean).any())
+        if moved and moved not in self.refreshers:
+            often = len(self.refresh_rows) * self.recipe.epochs >= ACCELERATE_FROM
+            self.refreshers[moved] = self.machine.compile(partial(self.measure, moved), accelerate=often)
+        for k, rows in enumerate(self.refresh_rows if moved else ()):
+            momentum = tf.constant(k / (k + 1))  # weighs all batches alike
+            self.refreshers[moved](tf.constant(self.dataset.train.take(rows)), momentum)
 
-    def measure_statistics(self, pixels: tf.Tensor, momentum: tf.Tensor) -> tf.Tensor:
+    def measure(self, norms: frozenset[int], pixels: tf.Tensor, momentum: tf.Tensor) -> tf.Tensor:
         def measuring(old: Any, new: Any) -> Any:
-            if not isinstance(old, nn.BatchNorm):
+            if id(old) not in norms:
                 return new
             vars(new)["momentum"] = momentum
             return Measuring(new)
 
         model = rewire(self.classifier.model, measuring)
         return model(self.classifier.normalize(pixels), training=False, seed=None)
+
+
+def first_difference(a: Classifier, b: Classifier) -> str:
+    """The first layer at which two networks part."""
+    x = a.normalize(made_up_images(a.shape))
+    for one, other in zip(*(trace_layers(c.model, x, training=False)[1] for c in (a, b)), strict=False):
+        if not np.array_equal(one.output, other.output):
+            return f"layer {one.name}"
+    return "the model"

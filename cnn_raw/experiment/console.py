@@ -8,6 +8,7 @@ from tqdm import tqdm
 from cnn_raw.data import Dataset
 from cnn_raw.experiment.splits import introduction
 from cnn_raw.recipes import Recipe
+from cnn_raw.text import printable
 
 COLUMNS = {  # key: (title, format)
     "epoch": ("epoch", "d"),
@@ -23,7 +24,7 @@ COLUMNS = {  # key: (title, format)
 
 class Console:
     def __init__(self, quiet: bool) -> None:
-        self.quiet, self.has_header = quiet, False
+        self.quiet, self.header = quiet, ""
 
     def say(self, line: str) -> None:
         if not self.quiet:
@@ -33,7 +34,12 @@ class Console:
         flip = "no flip" if recipe.flip == "none" else f"{recipe.flip} flip"
         precision = "" if recipe.precision == "float32" else f", {recipe.precision}"
         settings = f"{recipe.epochs} epoch{'s' * (recipe.epochs > 1)}, batch {recipe.batch_size}, {flip}"
-        self.say(f"recipe  {recipe.name}: {parameters:,} parameters, {settings}, seed {recipe.seed}")
+        own = "".join(f", {name} {value}" for name, value in recipe.settings.items())
+        self.say(
+            printable(
+                f"recipe  {recipe.name}: {parameters:,} parameters, {settings}, seed {recipe.seed}{own}"
+            )
+        )
         for line in introduction(dataset):
             self.say(line)
         self.say(f"device  {machine}{precision}")
@@ -47,23 +53,42 @@ class Console:
         )
 
     def row(self, row: Mapping[str, Any], best: bool) -> None:
-        if not self.has_header:
-            self.say("\n" + "  ".join(title for title, _ in COLUMNS.values()))
-            self.has_header = True
+        """The user's own numbers follow ours, under their keys."""
+        columns = COLUMNS | {key: (printable(key).rjust(9), ".4g") for key in row if key not in COLUMNS}
+        if (header := "  ".join(title for title, _ in columns.values())) != self.header:
+            self.header = header
+            self.say(f"\n{header}")
         cells = [
             ("-" if row[key] is None else format(row[key], style)).rjust(len(title))
-            for key, (title, style) in COLUMNS.items()
+            for key, (title, style) in columns.items()
         ]
-        self.say("  ".join(cells) + "  best" * (best and row["val_accuracy"] is not None))
+        self.say("  ".join(cells) + "  best" * best)
 
-    def conclude(self, result: Mapping[str, Any], recipe: Recipe) -> None:
+    def conclude(self, result: Mapping[str, Any], best: Mapping[str, Any], recipe: Recipe) -> None:
+        """`best` is the row of the epoch that was kept."""
+
+        def flattered(split: str) -> str:
+            seen = result.get(f"{split}_images_trained_on")
+            return f" (the weights were trained on {seen:,} of these images)" if seen else ""
+
         self.say("")
         if result["epochs"] < recipe.epochs:
             self.say(f"stopped early: {recipe.patience} epochs with no fall in validation loss")
+        epoch, key = (
+            f"{'last' if recipe.select == 'last' else 'best'} epoch {best['epoch']}",
+            recipe.select[4:],
+        )
+        if key != "val_accuracy" and best.get(key) is not None:
+            epoch += printable(f", by {key} {best[key]:.4g}")
         if result["val_accuracy"] is not None:
-            self.say(f"best epoch {result['best_epoch']}: validation accuracy {result['val_accuracy']:.2%}")
+            self.say(f"{epoch}: validation accuracy {result['val_accuracy']:.2%}{flattered('val')}")
+        elif recipe.select != Recipe.select:
+            self.say(epoch)
         if result["test_accuracy"] is not None:
             tta = result.get("test_accuracy_tta")
             views = "" if tta is None else f" on one view, {tta:.2%} with test-time augmentation"
-            self.say(f"test accuracy {result['test_accuracy']:.2%}{views}")
+            self.say(f"test accuracy {result['test_accuracy']:.2%}{views}{flattered('test')}")
+        for name, value in result.items():
+            if name.startswith("test_") and name[5:] not in ("accuracy", "accuracy_tta", "images_trained_on"):
+                self.say(printable(f"test {name[5:]} {'-' if value is None else format(value, '.4g')}"))
         self.say(f"finished in {result['total_seconds']:.1f} s")

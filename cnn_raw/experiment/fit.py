@@ -6,25 +6,37 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cnn_raw import data
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import fit_to_data, named_variables
 from cnn_raw.engine.devices import Machine, choose_machine
+from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.replicas import require_agreement, watching_workers
 from cnn_raw.engine.traces import Traces
 from cnn_raw.errors import UserError
+from cnn_raw.experiment import leaks
+from cnn_raw.experiment.changed_code import changed_files, has_changed
 from cnn_raw.experiment.console import Console
-from cnn_raw.experiment.journal import Journal
-from cnn_raw.experiment.resume import continued_recipe, last_checkpoint
+from cnn_raw.experiment.journal import Journal, number
+from cnn_raw.experiment.resume import (
+    RECORDING,
+    continued_recipe,
+    last_checkpoint,
+    record_new_code,
+    restore_training,
+)
 from cnn_raw.experiment.run import Run
 from cnn_raw.experiment.run_record import describe_run, saved_normalizer
-from cnn_raw.experiment.splits import anchored, load_splits, original_splits
-from cnn_raw.experiment.transfer import init_from
+from cnn_raw.experiment.splits import anchored, load_splits, original_splits, read_source
+from cnn_raw.experiment.transfer import Transfer
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.saving import find_recipe
+from cnn_raw.recipes.user_code import users_frames
 from cnn_raw.records.checkpoints import Checkpoint
-from cnn_raw.records.folder import RunFolder, new_folder
+from cnn_raw.records.folder import RunFolder, folder_and_epoch, new_folder
 from cnn_raw.records.progress import Progress
 from cnn_raw.text import notify
 
@@ -41,6 +53,7 @@ def fit(
     kernels: str | None = None,
     eager: bool | None = None,
     trust_code: bool = False,
+    allow_changed_code: bool = False,
     quiet: bool = False,
     dataset: data.Dataset | None = None,
     test: bool = True,
@@ -51,7 +64,7 @@ def fit(
     With `resume`, the run in `out` goes on; if there is none yet, `recipe` starts one. The recipe, device,
     replicas, kernels and eager default to the resumed run's, and otherwise to raw, auto, 1, auto and False.
     `dataset` stands in for `recipe.data`, before the split. `test=False` leaves the test split unseen.
-    `traces` lets a series of seeds compile once.
+    `allow_changed_code` resumes though the network's math has changed. `traces` lets seeds compile once.
     """
     if resume and not out:
         raise UserError("resume=True needs to know which run. Give its folder as out")
@@ -74,14 +87,17 @@ def fit(
                 folder.require_unused()
         training = Training(folder, machine, options, traces or Traces(), quiet)
         try:
-            (training.resume if resume else training.begin)(recipe, dataset)
+            if resume:
+                training.resume(recipe, dataset, allow_changed_code)
+            else:
+                training.begin(recipe, dataset)
             info, journal = training.info, training.journal
             facts = [info["fingerprint"], info["recipe"] | {"data": None}, journal.progress.step]
             require_agreement(machine.strategy, facts)
             with journal.signals:
                 journal.trainer.train(journal)
-        except Exception:
-            training.discard_if_unstarted()
+        except Exception as error:
+            training.discard_if_worthless(error)
             raise
         return training.finish(test)
 
@@ -98,69 +114,119 @@ class Training:
         self.result: dict[str, Any] | None = None
         self.new_files: list[str] | None = None  # that run.json names, if the run began here
 
-    def assemble(
-        self, recipe: Recipe, dataset: data.Dataset, normalize: data.Normalizer, start: Checkpoint | None
-    ) -> Trainer:
-        """The trainer and its journal, at the checkpoint `start` or else at the first weights."""
-        trainer = self.traces.reuse(Trainer(recipe, dataset, normalize, self.machine))
-        self.parameters = sum(v.shape.num_elements() for v in trainer.learner.model.variables)
-        self.console.introduce(recipe, dataset, self.parameters, str(self.machine), str(self.folder.path))
-        for note in dataset.notes:
-            notify(note)
-        if start:
-            checkpoint.restore("latest", start.files, trainer.learner.state)
-        elif recipe.init_from:
-            init_from(recipe.init_from, trainer)
-        start = start or Checkpoint(Progress(), checkpoint.save("latest", trainer.learner.state))
-        self.journal = Journal(self.folder, trainer, start, self.console, self.started)
-        return trainer
+    def begin(self, recipe: Recipe, source: data.Dataset | None) -> None:
+        given, hashes = recipe, leaks.NOTHING
+        if recipe.init_from:
+            RunFolder(folder_and_epoch(recipe.init_from)[0]).require_run()
+            source = source or read_source(recipe)
+            hashes = leaks.inherited([recipe.init_from], recipe, source.shape)
+            recipe = leaks.split_around(recipe, source, hashes)
+        splits = load_splits(recipe, source)
+        dataset = leaks.without_seen(splits, hashes)
+        trainer = self.assemble(fit_to_data(recipe, dataset), dataset, None)
+        self.start_journal(trainer, None)
 
-    def begin(self, recipe: Recipe, dataset: data.Dataset | None) -> None:
-        dataset = load_splits(recipe, dataset)
-        normalize = data.fit_normalizer(recipe.normalize, dataset.train)
-        trainer = self.assemble(fit_to_data(recipe, dataset), dataset, normalize, None)
-        self.info, files = describe_run(recipe, trainer, self.options)
+        self.info, files = describe_run(given, trainer, splits, self.options)
+        backbones = {getattr(v, "stored_in", None) or "" for v in trainer.learner.model.variables} - {""}
+        trained_on = [dataset.train.hashes(), hashes, leaks.inherited(backbones, recipe, dataset.shape)]
+        self.trained_on = np.unique(np.concatenate(trained_on))
+        files[leaks.TRAINED_ON] = checkpoint.array_file(self.trained_on)
+        if recipe.init_from:
+            files[leaks.INHERITED] = checkpoint.array_file(hashes)
+        for name, split in (("validation", dataset.val), ("test", dataset.test)):
+            if split and (seen := leaks.count_seen(split, self.trained_on)):
+                notify(
+                    f"the weights are trained on {seen:,} of the {len(split):,} {name} images, "
+                    "pixel for pixel, which flatters that score"
+                )
         if self.machine.is_chief:
             self.folder.write_info(self.info, files)
             self.new_files = list(files)
         self.journal.save({})
 
-    def resume(self, recipe: Recipe, dataset: data.Dataset | None) -> None:
+    def resume(self, recipe: Recipe, source: data.Dataset | None, allow_changed_code: bool) -> None:
         saved = self.folder.read_info()
         recipe = continued_recipe(recipe, saved)
-        dataset, start = original_splits(recipe, saved, dataset), last_checkpoint(self.folder)
-        trainer = self.assemble(recipe, dataset, saved_normalizer(self.folder, saved), start)
+        inherited = leaks.saved_hashes(self.folder, saved, leaks.INHERITED)
+        dataset = leaks.without_seen(original_splits(recipe, saved, source), inherited)
+        trained_on = leaks.saved_hashes(self.folder, saved, leaks.TRAINED_ON)
+        self.trained_on = dataset.train.hashes() if trained_on is None else trained_on
+        start = last_checkpoint(self.folder)
+        trainer = self.assemble(recipe, dataset, saved_normalizer(self.folder, saved), copy_weights=not start)
+        as_trained = not start or restore_training(trainer, start, saved, allow_changed_code)
+        self.start_journal(trainer, start)
         progress = self.journal.progress
         if progress.step > trainer.feed.steps:
             raise UserError(
                 f"the run is past epoch {recipe.epochs} already. Give more --epochs, or leave the flag out"
             )
-        self.journal.publish()
-        if start is None:
-            self.journal.save({})
+        finished = progress.is_finished(recipe.epochs, recipe.patience, recipe.min_delta)
         self.result, faults = self.folder.read_result()
         for fault in faults:
             notify(f"{fault}; writing it again")
-        outgrown = self.result and self.result["epochs"] != len(progress.history)
-        if outgrown or not progress.is_finished(recipe.epochs, recipe.patience, recipe.min_delta):
+        if not finished or (self.result and self.result["epochs"] != len(progress.history)):
             self.result = None
         if not self.result and saved["machine"] != str(self.machine):
             notify(f"the run began on {saved['machine']}, so rounding may differ from an unbroken run's")
-        changes = {name: getattr(recipe, name) for name in ("epochs", "tensorboard", "layer_stats")}
-        self.info = {**saved, "recipe": saved["recipe"] | changes | {"data": anchored(recipe.data)}}
+        changed = changed_files(saved, recipe, trainer.learner.model)
+        if changed and as_trained:
+            notify(f"{has_changed(changed)}. The network answers as before; training follows the new code")
+        progress.best_is_outdated |= not (as_trained or finished)
+
+        changes = {name: getattr(recipe, name) for name in ("epochs", *RECORDING)}
+        self.info = saved | {"recipe": saved["recipe"] | changes | {"data": anchored(recipe.data)}}
+        files = None if finished else record_new_code(self.info, self.folder, trainer)
         if self.machine.is_chief:
-            self.folder.write_info(self.info)
+            self.folder.write_info(self.info, files)
+        self.journal.publish()
+        if start is None:
+            self.journal.save({})
         done = ": the run has finished, and --epochs extends it" if self.result else ""
         self.console.say(f"resume  at step {progress.step}{done}")
 
-    def discard_if_unstarted(self) -> None:
-        if self.new_files is not None and self.journal.progress.step == 0:
+    def assemble(
+        self,
+        recipe: Recipe,
+        dataset: data.Dataset,
+        normalize: data.Normalizer | None,
+        copy_weights: bool = True,
+    ) -> Trainer:
+        """The trainer at its first weights, which with `copy_weights` are those of `init_from`."""
+        if recipe.init_from and copy_weights:
+            transfer = Transfer(recipe, dataset)
+            normalize = normalize or transfer.normalize
+            recipe = recipe.replace(normalize=normalize.state()["name"])
+            trainer = Trainer(recipe, dataset, normalize, self.machine, transfer.copy_into)
+        else:
+            normalize = normalize or data.fit_normalizer(recipe.normalize, dataset.train)
+            trainer = Trainer(recipe, dataset, normalize, self.machine)
+        self.parameters = sum(v.shape.num_elements() for v in trainer.learner.model.variables)
+        self.console.introduce(recipe, dataset, self.parameters, str(self.machine), str(self.folder.path))
+        for note in dataset.notes:
+            notify(note)
+        return self.traces.reuse(trainer)
+
+    def start_journal(self, trainer: Trainer, start: Checkpoint | None) -> None:
+        if start is None:
+            trainer.validator.copy_weights(averaged=False)
+            files = checkpoint.save("latest", trainer.learner.state) | trainer.validator.save("last")
+            start = Checkpoint(Progress(), files)
+        self.journal = Journal(self.folder, trainer, start, self.console, self.started)
+
+    def discard_if_worthless(self, error: Exception) -> None:
+        """Takes back a run that a mistake stopped at its start, so that the same command works next time."""
+        if self.new_files is None or isinstance(error, Diverged):
+            return
+        progress = self.journal.progress
+        if not progress.step or (
+            not progress.history and (isinstance(error, UserError) or users_frames(error))
+        ):
             self.folder.discard(self.new_files)
 
     def finish(self, test: bool) -> Run:
         """Scores the best weights on the test split, unless an earlier command has."""
         trainer, progress = self.journal.trainer, self.journal.progress
-        checkpoint.restore("best", self.journal.files, trainer.validator.variables)
+        checkpoint.restore("best", self.journal.files, trainer.validator.variables, by_order=True)
         split = trainer.dataset.test if test else None
         with ThreadPoolExecutor(1) as thread:  # the figure is drawn while the test split is scored
             figure = thread.submit(self.draw)
@@ -168,22 +234,37 @@ class Training:
                 self.result = self.measure_result(split)
                 if self.machine.is_chief:
                     self.folder.write_result(self.result)
-            self.console.conclude(self.result, trainer.recipe)
+            self.console.conclude(self.result, progress.best, trainer.recipe)
         figure.result()
         recipe, classifier = (
             trainer.recipe.replace(data=self.info["recipe"]["data"]),
             trainer.validator.classifier,
         )
-        return Run(self.folder.path, self.info, recipe, classifier, progress, self.result, trainer.dataset)
+        return Run(
+            self.folder.path,
+            self.info,
+            recipe,
+            classifier,
+            progress,
+            self.result,
+            progress.best_epoch,
+            trainer.dataset,
+        )
 
     def measure_result(self, split: data.Split | None) -> dict[str, Any]:
         trainer, progress = self.journal.trainer, self.journal.progress
-        score = trainer.validator.classifier.score
-        result = {"test_accuracy": score(split).accuracy if split else None}
-        if split and trainer.recipe.tta:
-            result["test_accuracy_tta"] = score(split, tta=True).accuracy
+        recipe, classifier = trainer.recipe, trainer.validator.classifier
+        result: dict[str, Any] = {"test_accuracy": classifier.score(split).accuracy if split else None}
+        if split and recipe.tta:
+            result["test_accuracy_tta"] = classifier.score(split, tta=True).accuracy
+        if split and recipe.metrics:
+            own = classifier.own_metrics(recipe.metrics, split)
+            result |= {f"test_{name}": number(name, value) for name, value in own.items()}
+        for name, images in (("val", trainer.dataset.val), ("test", split)):
+            if seen := leaks.count_seen(images, self.trained_on):
+                result[f"{name}_images_trained_on"] = seen
         return result | {
-            "val_accuracy": progress.best["val_accuracy"],
+            **{key: value for key, value in progress.best.items() if key.startswith("val_")},
             "best_epoch": progress.best["epoch"],
             "epochs": len(progress.history),
             "parameters": self.parameters,
@@ -195,4 +276,8 @@ class Training:
         if self.machine.is_chief:
             from cnn_raw.figures.curves import draw_curves  # matplotlib is slow to import
 
-            draw_curves(self.journal.progress.history, self.folder.path / "curves.png")
+            draw_curves(
+                self.journal.progress.history,
+                self.folder.path / "curves.png",
+                self.journal.progress.loss_rows,
+            )

@@ -1,20 +1,23 @@
 """All that goes on around the loop: timers, the progress bar, Ctrl-C, and the run folder's records."""
 
+import contextlib
 import shlex
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.divergence import diagnose, diagnose_validation, finite, is_finite
 from cnn_raw.engine.feed import Batch
+from cnn_raw.engine.inference import batch_rows
 from cnn_raw.engine.loop import Trainer
-from cnn_raw.experiment.console import Console
+from cnn_raw.errors import UserError
+from cnn_raw.experiment.console import COLUMNS, Console
 from cnn_raw.experiment.layer_stats import LayerStats
 from cnn_raw.experiment.tensorboard import EventFile
-from cnn_raw.records.checkpoints import Checkpoint
+from cnn_raw.records.checkpoints import Checkpoint, last_epoch, renamed
 from cnn_raw.records.folder import RunFolder, json_lines
 
 SECONDS_BETWEEN_CHECKS = 1  # reading the loss makes the host wait for the device
@@ -74,6 +77,8 @@ class Journal:
             for batch in batches:
                 before = self.stats.weights_if_due(progress.step)
                 yield batch
+                if not progress.history and progress.step == 1:  # what is amiss is best said at once
+                    self.require_sound(self.first_keys())
                 last = progress.step % steps == 0
                 save = not last and (self.signals.received or clock - saved > SECONDS_BETWEEN_SAVES)
                 if last or save or clock - checked > SECONDS_BETWEEN_CHECKS:
@@ -90,27 +95,57 @@ class Journal:
                     saved = clock
                 clock = time.perf_counter()
 
-    def end_epoch(self, row: dict[str, Any]) -> None:
-        """Adds the rate and the times to an epoch's row, and the row to the history."""
+    @contextlib.contextmanager
+    def recording(self, row: dict[str, Any]) -> Iterator[None]:
+        """Adds the rate and the times to an epoch's row, and afterwards the row to the history."""
         trainer, progress = self.trainer, self.progress
         if not all(map(finite, [row["val_loss"] or 0, *trainer.validator.variables.values()])):
             raise diagnose_validation(trainer, progress.step, row["epoch"])
         row["learning_rate"] = trainer.feed.rate(progress.step - 1)
         row["train_seconds"] = progress.epoch_seconds
         row["images_per_second"] = len(trainer.dataset.train) / progress.epoch_seconds
+        yield
+        self.require_sound(None if progress.history else row)
+        row.update({key: number(key, value) for key, value in row.items()})
         progress.add_epoch(row)
+
+    def first_keys(self) -> Collection[str] | None:
+        """The first row's keys, if `select` names one of the user's and they can be known by now."""
+        trainer, recipe = self.trainer, self.trainer.recipe
+        if recipe.select.partition(":")[2] in ("", *COLUMNS) or hasattr(trainer.learner.step, "after_epoch"):
+            return None
+        keys = [*COLUMNS, *self.progress.epoch_means()]
+        if recipe.metrics and (val := trainer.dataset.val):
+            own = trainer.validator.classifier.own_metrics(recipe.metrics, val.spread(batch_rows(val.shape)))
+            keys += [f"val_{name}" for name in own]
+        return keys
+
+    def require_sound(self, keys: Collection[str] | None) -> None:
+        recipe = self.trainer.recipe
+        if not recipe.format_1:
+            self.trainer.learner.outsiders.require_unchanged()
+        if keys and recipe.select != "last" and (key := recipe.select.partition(":")[2]) not in keys:
+            raise UserError(
+                f"select names {key}, and an epoch's row has only {', '.join(dict.fromkeys(keys))}"
+            )
 
     def save(self, files: dict[str, bytes]) -> None:
         """Commits a checkpoint, in which `files` replace their namesakes. Then it obeys a signal."""
-        progress = self.progress
+        progress, every = self.progress, self.trainer.recipe.keep_every
+        if "best.json" in files:  # the last epoch is the best, and one copy serves
+            self.files = {name: content for name, content in self.files.items() if name[:5] != "last."}
         self.files, self.saved_step = self.files | files, progress.step
+        epoch = None if progress.sums else len(progress.history)  # the one that has just ended
+        if self.writes and every and epoch is not None and epoch % every == 0:
+            self.folder.write_epoch(epoch, renamed(self.files, last_epoch(self.files), "weights"))
         self.tick()
         if self.writes:
             self.folder.checkpoints.write(Checkpoint(progress, self.files))
             self.folder.write_result(None)  # an extended run has now outgrown it
-        if progress.history and not progress.sums:  # an epoch has just ended
+        if epoch:
             self.publish()
-            self.console.row(progress.history[-1], progress.best is progress.history[-1])
+            row, key = progress.history[-1], self.trainer.recipe.select[4:]
+            self.console.row(row, best=progress.best_epoch == epoch and row.get(key) is not None)
         if self.signals.received:
             flags = f"--resume --out {shlex.quote(str(self.folder.path))}"
             flags += " --trust_code" * (self.folder.path / "code").is_dir()
@@ -129,3 +164,13 @@ class Journal:
         self.clock, before = time.perf_counter(), self.clock
         self.progress.total_seconds += self.clock - before
         return self.progress.total_seconds
+
+
+def number(key: str, value: Any) -> float | None:
+    """A value as metrics.jsonl holds it. One that is not finite becomes null."""
+    if value is None or type(value) is int:
+        return value
+    try:
+        return float(value) if finite(value) else None
+    except (TypeError, ValueError):
+        raise UserError(f"after_epoch has put {key} in the row, and it is not a single number") from None

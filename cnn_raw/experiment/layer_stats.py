@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.feed import Batch
 from cnn_raw.engine.loop import Trainer
-from cnn_raw.engine.probe import trace_gradients
+from cnn_raw.engine.probe import trace_gradients, unchanged
+from cnn_raw.nn.layer import held_variables
 
 IMAGES = 32
 COMPILE_FROM = 5  # epochs; fewer do not repay a trace
@@ -27,8 +29,11 @@ def dead_share(y: tf.Tensor) -> tf.Tensor:
 
 class LayerStats:
     def __init__(self, trainer: Trainer) -> None:
-        self.trainer = trainer
+        self.trainer, self.trained = trainer, named_variables(trainer.learner.model, trained=True)
+        self.weights = list(self.trained.values())
         self.layers: list[tuple[str, list[int]]] = []  # each layer's name, and the places of its weights
+        # Measuring must not steer training, and a loss may keep state, as class centres are.
+        self.changeable = [v for v, _ in held_variables(trainer.learner.example_loss)]
         often = trainer.recipe.epochs >= COMPILE_FROM
         self.measure = trainer.machine.compile(self.probe) if often else self.probe
 
@@ -36,30 +41,27 @@ class LayerStats:
         """A copy of the weights before a step that is to be measured; else nothing."""
         steps = self.trainer.feed.steps_per_epoch
         due = self.trainer.recipe.layer_stats and step % steps == (steps - 1) // 2
-        return [w.numpy() for w in self.trainer.learner.weights] if due else []
+        return [w.numpy() for w in self.weights] if due else []
 
     def probe(self, x: tf.Tensor, targets: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """[layers, 3]. It runs on the classifier's copy, whose moving statistics may be spoilt."""
-        places = {
-            id(v): k
-            for k, v in enumerate(v for v in self.trainer.validator.variables.values() if v.trainable)
-        }
+        places = {id(self.trainer.validator.variables[name]): k for k, name in enumerate(self.trained)}
         loss = partial(self.trainer.learner.loss, targets=targets)
         calls = trace_gradients(self.trainer.validator.classifier.model, x, loss, training=True, seed=seed)
         calls = [(call, g) for call, g in calls if call.output.shape.rank]
         self.layers = [
-            (call.name, [places[id(w)] for w in call.layer.trainable_variables]) for call, _ in calls
+            (call.name, [places[id(w)] for w in call.layer.variables if id(w) in places]) for call, _ in calls
         ]
-        return tf.stack(
-            [[root_mean_square(c.output), root_mean_square(g), dead_share(c.output)] for c, g in calls]
-        )
+        rows = [[root_mean_square(c.output), root_mean_square(g), dead_share(c.output)] for c, g in calls]
+        return tf.stack([[tf.cast(value, tf.float32) for value in row] for row in rows])
 
     def rows(self, epoch: int, batch: Batch, before: list[np.ndarray]) -> list[dict[str, Any]]:
         """Rows of layers.jsonl. The update ratio is |the step's change in a layer's weights| / |weights|."""
-        self.trainer.validator.copy_weights(self.trainer.learner, averaged=False)
-        values = self.measure(batch.x[:IMAGES], batch.targets[:IMAGES], batch.seed).numpy().tolist()
+        self.trainer.validator.copy_weights(averaged=False)
+        with unchanged(self.changeable):
+            values = self.measure(batch.x[:IMAGES], batch.targets[:IMAGES], batch.seed).numpy().tolist()
         with np.errstate(all="ignore"):  # the loop reports weights that are not finite
-            pairs = zip(before, self.trainer.learner.weights, strict=True)
+            pairs = zip(before, self.weights, strict=True)
             squares = np.array([[np.square(w.numpy() - old).sum(), np.square(old).sum()] for old, w in pairs])
             ratios = [float(np.sqrt(np.divide(*squares[places].sum(0)))) for _, places in self.layers]
         names = ("activation_norm", "gradient_norm", "dead_units", "update_ratio")

@@ -1,46 +1,58 @@
 """Checks that a resumed run is the run that was started."""
 
-import json
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from cnn_raw.engine import checkpoint
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.changed_code import formula_files, restore_as_trained
+from cnn_raw.experiment.run_record import SETTLED
 from cnn_raw.recipes import Recipe
+from cnn_raw.recipes.kinds import Suggested
 from cnn_raw.recipes.recipe import CODE, SETTINGS
-from cnn_raw.recipes.saving import Unsaved, save_recipe
-from cnn_raw.records.checkpoints import Checkpoint
+from cnn_raw.recipes.saving import Unsaved, save_recipe, without_folder
+from cnn_raw.records.checkpoints import Checkpoint, last_epoch, renamed
 from cnn_raw.records.folder import RunFolder
-from cnn_raw.records.sealed import checksum
 from cnn_raw.text import notify
 
-MAY_CHANGE = ("epochs", "data", "tensorboard", "layer_stats")  # the fingerprint vouches for moved data
+RECORDING = ("tensorboard", "layer_stats", "keep_every")
+MAY_CHANGE = ("epochs", "data", *RECORDING)  # the fingerprint vouches for moved data
 
 
 def continued_recipe(given: Recipe, info: Mapping[str, Any]) -> Recipe:
     """The run's own settings with the code of `given`, which may differ only as MAY_CHANGE allows."""
-    (fields, files), before = save_recipe(given), info["before_tailoring"]
     saved = {name: getattr(Recipe, name, None) for name in SETTINGS} | info["recipe"]
+    if saved["format_1"]:  # there, a decay of 0 left the optimizer's own
+        given = given.replace(format_1=True, weight_decay=given.weight_decay or None)
+    fields, before = save_recipe(given)[0], info["before_tailoring"]
+    for name, value in saved["settings"].items():
+        if fields["settings"].get(name, value) != value:
+            raise changed_setting(name, value, fields["settings"][name])
     for name in SETTINGS:
         if isinstance(code := getattr(given, name), Unsaved):
             code()
         if name in CODE and str(saved[name]).startswith("python:") and code is not None:
-            continue  # nothing to compare with; restoring checks the variables
-        if name not in MAY_CHANGE and fields[name] not in (saved[name], before.get(name, saved[name])):
-            raise UserError(
-                f"the run has {name} {saved[name]}, not {fields[name]}. Resume without that change, "
-                "or start a new run from its weights with --init_from"
-            )
-    for name, text in files.items():
-        if info["files"].get(name, checksum(text)) != checksum(text):
-            raise UserError(
-                f"{name.split('/', 2)[2]} has changed since the run began. To resume with the run's copy, "
-                "leave --recipe out and add --trust_code"
-            )
-    untouched = given.epochs == before["epochs"] and "epochs" not in given.chosen
-    epochs = saved["epochs"] if untouched else given.epochs
-    return given.replace(
-        epochs=epochs, batch_size=saved["batch_size"], flip=saved["flip"], name=saved["name"]
+            continue  # nothing to compare with; restoring checks the variables and the answers
+        now, then = (without_folder(side[name]) if name in CODE else side[name] for side in (fields, saved))
+        if name not in MAY_CHANGE and now not in (then, before.get(name, then)):
+            raise changed_setting(name, then, now)
+    asked = not isinstance(given.epochs, Suggested) and not (
+        given.min_steps and given.epochs == before["epochs"]
+    )
+    settled: dict[str, Any] = {name: saved[name] for name in SETTLED} | (
+        {"epochs": given.epochs} if asked else {}
+    )
+    return dataclasses.replace(given, **settled, name=saved["name"])
+
+
+def changed_setting(name: str, then: object, now: object) -> UserError:
+    return UserError(
+        f"the run has {name} {then}, not {now}. Resume without that change, "
+        "or start a new run from its weights with --init_from"
     )
 
 
@@ -56,9 +68,42 @@ def last_checkpoint(folder: RunFolder) -> Checkpoint | None:
         )
     if found is None:
         notify("the run stopped before its first checkpoint, so it starts from the beginning")
-    elif "sums" in json.loads(found.files["latest.json"]):  # format 1 kept the epoch's sums in a variable
+    elif "sums" in checkpoint.names("latest", found.files):  # format 1 kept the epoch's sums in a variable
         variables = checkpoint.read("latest", found.files)
         loss, hits, images = variables.pop("sums").numpy().tolist()
         found.progress.sums = {"images": images, "train_loss": loss, "train_accuracy": hits} if images else {}
         found.files.update(checkpoint.save("latest", variables))
     return found
+
+
+def restore_training(trainer: Trainer, start: Checkpoint, info: Mapping[str, Any], allowed: bool) -> bool:
+    """Brings the trainer to the checkpoint. Returns whether its network answers as it did."""
+    scored = renamed(start.files, last_epoch(start.files), "weights")
+    classifier, saved = trainer.validator.classifier, checkpoint.names("latest", start.files)
+    as_trained = not scored or restore_as_trained(scored, classifier, trainer.recipe, info, allowed)
+    if len(saved) > len(trainer.learner.state):  # a step shows some of its variables only when it is taken
+        trainer.step(
+            trainer.feed.batch(0, np.arange(min(trainer.recipe.batch_size, len(trainer.dataset.train))))
+        )
+    state = trainer.learner.state
+    # One that `augment` has shown is saved only from then on.
+    state = {name: v for name, v in state.items() if name in saved or not name.startswith("outside ")}
+    checkpoint.restore("latest", start.files, state, by_order="weights.logits.npy" in scored)
+    trainer.learner.outsiders.take_as_first_values()
+    return as_trained
+
+
+def record_new_code(info: dict[str, Any], folder: RunFolder, trainer: Trainer) -> dict[str, bytes] | None:
+    """Makes `info` name the code that trains from here on. Returns its files, if they are other than before.
+
+    The user's edited files go into a new folder, so that run.json never names a file that is half replaced.
+    """
+    info["formula_files"] = formula_files(trainer.recipe, trainer.learner.model)
+    files = folder.read_files(info, "")
+    used = [int(path.name) for path in (folder.path / "code").glob("*") if path.name.isdecimal()]
+    fields, code = save_recipe(trainer.recipe, max(used, default=-1) + 1)
+    copies = {(without_folder(name), text) for name, text in files.items()}
+    if all((without_folder(name), text) in copies for name, text in code.items()):
+        return None
+    info["recipe"] |= {name: fields[name] for name in CODE}
+    return {name: text for name, text in files.items() if not name.startswith("code/")} | code

@@ -11,35 +11,36 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
-from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import build_to_fill, named_variables
 from cnn_raw.engine.devices import choose_machine
 from cnn_raw.engine.inference import Classifier, log_softmax
 from cnn_raw.engine.probe import trace_gradients, trace_layers
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.changed_code import restore_as_trained
+from cnn_raw.experiment.leaks import INHERITED, saved_hashes, without_seen
 from cnn_raw.experiment.run_record import saved_normalizer
 from cnn_raw.experiment.splits import original_splits, other_data
+from cnn_raw.experiment.stored import stored_weights
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
-from cnn_raw.recipes.saving import saved_recipe
-from cnn_raw.records.checkpoints import Checkpoint
-from cnn_raw.records.folder import RunFolder
+from cnn_raw.recipes.saving import Unsaved, saved_recipe
+from cnn_raw.records.folder import RunFolder, folder_and_epoch
 from cnn_raw.records.progress import Progress
-from cnn_raw.text import notify
 
 Images = data.Split | np.ndarray  # an array is uint8 [N, H, W, C]
 
 
 @dataclass(eq=False)
 class Run:
-    """The best weights of a run, behind its normalizer, with its records."""
+    """The weights of one epoch of a run, behind its normalizer, with its records."""
 
     path: Path
     info: Mapping[str, Any] = field(repr=False)  # run.json
     recipe: Recipe = field(repr=False)
     classifier: Classifier = field(repr=False)
     progress: Progress = field(repr=False)
-    result: dict[str, Any] | None  # None until the run has finished
+    result: dict[str, Any] | None  # of the best epoch; None until the run has finished
+    epoch: int  # whose weights these are
     own_data: data.Dataset | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -48,22 +49,42 @@ class Run:
         self.class_names: tuple[str, ...] = tuple(self.info["class_names"])
         self.input_shape: tuple[int, int, int] = tuple(self.info["input_shape"])
         self.history: list[dict[str, Any]] = self.progress.history
+        for variable in self.model.variables:  # so that a step which uses it as a teacher never trains it
+            variable.stored_in = self.path.absolute()
+
+    def __deepcopy__(self, memo: dict) -> "Run":
+        """A step is copied for each training, and may hold a run, which nothing changes."""
+        return self
+
+    @property
+    def losses(self) -> list[dict[str, float]]:
+        """The training loss within the epochs."""
+        return self.progress.loss_rows
 
     @cached_property
     def layer_history(self) -> list[dict[str, Any]]:
         return [json.loads(line) for line in self.progress.layers.splitlines()]
 
-    @cached_property
-    def framing(self) -> data.Framing:
-        return data.Framing(**self.info["framing"])
-
     def dataset(self, source: Path | str | None = None) -> data.Dataset:
         """The run's own splits; or other labelled data, in the run's input shape and label numbers."""
         if source is not None:
-            return other_data(source, self.recipe, self.info)
-        if self.own_data is None:
-            self.own_data = original_splits(self.recipe, self.info)
+            other = other_data(source, self.recipe, self.info)
+            if other.fingerprint() != self.info["fingerprint"]:
+                return other
+        elif self.own_data:
+            return self.own_data
+        splits = original_splits(self.recipe, self.info) if source is None else other
+        self.own_data = without_seen(splits, saved_hashes(RunFolder(self.path), self.info, INHERITED))
         return self.own_data
+
+    def own_metrics(self, images: data.Split) -> dict[str, float]:
+        """The means of the recipe's `metrics`, if it has any and their code is at hand."""
+        metrics = self.recipe.metrics
+        return (
+            self.classifier.own_metrics(metrics, images)
+            if metrics and not isinstance(metrics, Unsaved)
+            else {}
+        )
 
     def logits(self, images: Images, *, tta: bool = False) -> np.ndarray:
         """[N, classes]. With `tta`, the mean over several views of each image."""
@@ -119,45 +140,31 @@ class Run:
         return images
 
 
-def best_checkpoint(folder: RunFolder) -> tuple[Checkpoint, dict[str, Any] | None]:
-    """The newest intact copy of the best weights, and the result that was measured on them."""
-    (found, faults), (result, damage) = folder.checkpoints.read("best"), folder.read_result()
-    remedy = f"Run train --resume --out {folder.path}"
-    if found is None or not found.progress.history:
-        cause = "; ".join(faults) or f"{folder.path} holds no checkpoint of a finished epoch"
-        raise UserError(f"{cause}. {remedy if found else 'Restore it from a copy, or train again'}")
-    epoch, best = len(found.progress.history), found.progress.best["epoch"]
-    if result and result["epochs"] < epoch:  # an extension was killed before it could remove the file
-        result = None
-    if result and result["best_epoch"] != best:
-        raise UserError(f"{'; '.join(faults) or 'the latest checkpoint is missing'}. {remedy} to repair it")
-    for fault in faults:
-        notify(f"{fault}; falling back to the previous checkpoint, from epoch {epoch}")
-    if not result:
-        cause = damage[0] if damage else "the run has not finished"
-        notify(f"{cause}; using epoch {best}. {remedy} to finish it")
-    return found, result
-
-
 def load_run(
     path: Path | str,
     *,
     trust_code: bool = False,
+    allow_changed_code: bool = False,
     recipe: Recipe | None = None,
     kernels: str = "auto",
     device: str = "auto",
 ) -> Run:
-    """`trust_code` lets the run's copy of a user's file execute. `recipe` supplies the code in its place."""
-    folder = RunFolder(path)
+    """Opens a run at its best epoch, or at the one that RUN@last or RUN@3 names.
+
+    `trust_code` lets the run's copy of a user's file execute. `recipe` supplies the code in its place.
+    A network that no longer answers as it was trained is refused, unless `allow_changed_code` is set.
+    """
+    folder = RunFolder(folder_and_epoch(path)[0])
     info = folder.read_info()
+    machine = choose_machine(device, kernels)  # before the user's code, which may start TensorFlow
     if recipe is None:
         recipe = saved_recipe(folder, info, trust_code)
     else:
-        recipe = Recipe(**info["recipe"] | {name: getattr(recipe, name) for name in CODE})
-    found, result = best_checkpoint(folder)
-    machine, normalize = choose_machine(device, kernels), saved_normalizer(folder, info)
+        recipe = Recipe(**info["recipe"] | {name: getattr(recipe, name) for name in (*CODE, "made")})
+    stored, normalize = stored_weights(path), saved_normalizer(folder, info)
+    shape, classes = info["input_shape"], len(info["class_names"])
     with machine.scope():
-        model = build_to_fill(recipe, normalize, info["input_shape"], len(info["class_names"]))
-        checkpoint.restore("best", found.files, named_variables(model))
-    classifier = Classifier(model, normalize, machine, mirror=recipe.flip != "none")
-    return Run(folder.path, info, recipe, classifier, found.progress, result)
+        model = build_to_fill(recipe, normalize, shape, classes)
+        classifier = Classifier(model, normalize, shape, classes, machine, mirror=recipe.flip != "none")
+        restore_as_trained(stored.files, classifier, recipe, info, allow_changed_code)
+    return Run(folder.path, info, recipe, classifier, stored.progress, stored.result, stored.epoch)

@@ -12,25 +12,29 @@ import tensorflow as tf
 import cnn_raw
 from cnn_raw import data
 from cnn_raw.engine.loop import Trainer
+from cnn_raw.experiment.changed_code import formula_files
 from cnn_raw.experiment.splits import anchored, data_record
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.saving import save_recipe
 from cnn_raw.records.folder import RunFolder
 
+SETTLED = ("epochs", "batch_size", "flip", "normalize", "split_seed", "val_fraction")  # by data and init_from
+
 
 def describe_run(
-    given: Recipe, trainer: Trainer, options: Mapping[str, Any]
+    given: Recipe, trainer: Trainer, dataset: data.Dataset, options: Mapping[str, Any]
 ) -> tuple[dict, dict[str, bytes]]:
-    """The record, and the files that it names. `given` is the recipe before it was tailored to the data."""
-    dataset = trainer.dataset
+    """The record, and the files that it names. `given` and `dataset` are as the user's settings give them."""
     fields, files = save_recipe(trainer.recipe.replace(data=anchored(given.data)))
     normalizer = trainer.feed.normalize.state()
-    if arrays := {key: value for key, value in normalizer.items() if isinstance(value, np.ndarray)}:
-        np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    arrays: dict[str, Any] = {key: v for key, v in normalizer.items() if isinstance(v, np.ndarray)}
+    if arrays:
+        np.savez(buffer := io.BytesIO(), **arrays)
         files["normalizer.npz"] = buffer.getvalue()
     info = {
         "recipe": fields,
-        "before_tailoring": {name: getattr(given, name) for name in ("epochs", "batch_size", "flip")},
+        "before_tailoring": {name: getattr(given, name) for name in SETTLED},
+        "formula_files": formula_files(trainer.recipe, trainer.learner.model),
         **data_record(dataset),
         "normalizer": {key: value for key, value in normalizer.items() if key not in arrays},
         "options": dict(options),
@@ -51,4 +55,5 @@ def saved_normalizer(folder: RunFolder, info: Mapping[str, Any]) -> data.Normali
     state = dict(info["normalizer"])
     for content in folder.read_files(info, "normalizer.npz").values():
         state.update(np.load(io.BytesIO(content)))
+    state.pop("allow_pickle", None)  # format 1 passed it to np.savez, and NumPy 2.0 saved it as an array
     return data.restore_normalizer(state)

@@ -1,4 +1,4 @@
-"""What a layer is, and the two ways to put layers together."""
+"""What a layer is, the ways to put layers together, and how to find what a model holds."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from cnn_raw.errors import UserError
 from cnn_raw.nn.noise import Seed, child_seed
 
 MODULE_RECORDS = frozenset(vars(tf.Module()))
@@ -14,8 +15,8 @@ MODULE_RECORDS = frozenset(vars(tf.Module()))
 class Layer(tf.Module):
     """A formula and its variables. Images are [N, H, W, C].
 
-    Subclasses write `__call__`, and `build` if they have variables. A variable or a layer kept in an
-    attribute, or in a list or dict there, is trained and saved.
+    Subclasses write `__call__`, and `build` if they have variables. A variable, a layer or a Keras model
+    kept in an attribute, or in a list or dict there, is trained and saved.
     """
 
     def __new__(cls, *args: object, **kwargs: object) -> "Layer":
@@ -29,11 +30,27 @@ class Layer(tf.Module):
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, x, *, training, seed)")
 
+    @property
+    def variables(self) -> tuple[tf.Variable, ...]:
+        return tuple(variable for variable, _ in held_variables(self))
+
+    @property
+    def trainable_variables(self) -> tuple[tf.Variable, ...]:
+        """Without those inside a `Frozen`."""
+        return tuple(variable for variable, trained in held_variables(self) if trained)
+
+    @property
+    def non_trainable_variables(self) -> tuple[tf.Variable, ...]:
+        return tuple(variable for variable, trained in held_variables(self) if not trained)
+
 
 class Sequential(Layer):
     """y = last(... second(first(x)))."""
 
     def __init__(self, *layers: Layer) -> None:
+        for position, layer in enumerate(layers, 1):
+            if not isinstance(layer, Layer):
+                raise UserError(f"layer {position} of a {type(self).__name__} is {instead_of_layer(layer)}")
         self.layers = list(layers)
 
     def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
@@ -66,6 +83,37 @@ class Residual(Sequential):
         return x + y
 
 
+class Frozen(Sequential):
+    """y = last(... first(x)), always in inference. No weight inside moves, and no statistic changes.
+
+    Gradients pass through to earlier layers. Layers that were built before keep their values.
+    """
+
+    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
+        for layer in self.layers:
+            before = layer.variables
+            layer.build(x, rng)
+            if [v.shape for v in before] == [v.shape for v in layer.variables]:
+                for old, new in zip(before, layer.variables, strict=True):
+                    new.assign(tf.cast(old, new.dtype))
+                    new.stored_in = getattr(old, "stored_in", None)  # the run that trained it, if any
+            elif any(getattr(v, "stored_in", None) for v in before):
+                raise UserError(f"its trained {type(layer).__name__} was built for another input")
+            x = layer(x, training=False, seed=None)
+
+    def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
+        return super().__call__(x, training=False, seed=None)
+
+
+def instead_of_layer(thing: object) -> str:
+    """What it is, and what to write."""
+    if isinstance(thing, type):
+        return f"the class {thing.__name__}, not a layer. Write {thing.__name__}()"
+    if isinstance(thing, list | tuple | Iterator):
+        return f"a {type(thing).__name__}, not a layer. Put a * before it, as in Sequential(*layers)"
+    return f"a {type(thing).__name__}, not a Layer. Call it from the __call__ of a subclass of nn.Layer"
+
+
 def attributes(holder: object) -> dict[str, Any]:
     """What an object holds, without the records that `tf.Module` keeps for itself."""
     held = getattr(holder, "__dict__", {}).items()
@@ -83,3 +131,34 @@ def named_layers(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
     for position, layer in enumerate(inside, 1):
         yield f"{prefix}{position} {type(layer).__name__}", layer
         yield from named_layers(layer, f"{prefix}{position}.")
+
+
+def held_variables(holder: object) -> list[tuple[tf.Variable, bool]]:
+    """Each variable of a layer, optimizer or step, and whether it is trained. The order is `tf.Module`'s."""
+    found: dict[int, tuple[tf.Variable, bool]] = {}
+    visited: set[tuple[int, bool]] = set()
+
+    def add(variable: Any, trained: bool) -> None:
+        own = variable if isinstance(variable, tf.Variable) else variable.value  # Keras wraps a tf.Variable
+        found[id(own)] = own, (trained and variable.trainable) or found.get(id(own), (own, False))[1]
+
+    def visit(module: object, trained: bool) -> None:
+        trained = trained and not isinstance(module, Frozen)
+        if (id(module), trained) in visited:
+            return
+        visited.add((id(module), trained))
+        held = tf.nest.flatten(attributes(module))  # by name
+        for part in held:
+            if isinstance(part, tf.Variable) or (tf.is_tensor(part) and hasattr(part, "assign")):
+                add(part, trained)
+            elif isinstance(part, tf.random.Generator):
+                add(part.state, trained)
+            elif hasattr(type(part), "variables") and not isinstance(part, tf.Module):  # as a Keras model has
+                for variable in part.variables:
+                    add(variable, trained)
+        for part in held:
+            if isinstance(part, tf.Module):
+                visit(part, trained)
+
+    visit(holder, True)
+    return list(found.values())

@@ -1,6 +1,5 @@
 """The fast recipes: Keller Jordan's airbench (arXiv 2404.00498) with Muon, cut down to suit a CPU."""
 
-from dataclasses import replace
 from functools import partial
 
 from cnn_raw import nn, optim
@@ -41,17 +40,14 @@ FAST_SMALL = Recipe(
     flip="auto",
     refresh_batches=0,  # a momentum of 0.6 keeps batch norm's statistics fresh
 )
-# Recipe.replace would count the epochs as a user's choice, which min_steps leaves alone.
-FAST_DIGITS = replace(
-    FAST_SMALL,
+FAST_DIGITS = FAST_SMALL.replace(
     model=partial(model, stride=2, widths=(32, 64)),
     data="mnist",
     epochs=4,
     learning_rate=0.12,
     pad=1,
 )
-FAST = replace(
-    FAST_SMALL,
+FAST = FAST_SMALL.replace(
     model=partial(model, stride=1, widths=(32, 128, 256)),
     epochs=6,
     min_steps=600,
@@ -59,8 +55,7 @@ FAST = replace(
     pad=1,
     resize=(0.75, 0.75, 1),
 )
-FAST_LARGE = replace(
-    FAST,
+FAST_LARGE = FAST.replace(
     model=partial(model, stride=1, widths=(64, 256, 256)),
     epochs=10,
     batch_size=500,

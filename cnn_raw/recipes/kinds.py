@@ -1,6 +1,8 @@
 """The kinds of value that a recipe's fields hold: how each is read from text, and what it may be."""
 
+import ast
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +18,10 @@ WORDS = {
 }
 
 
+class Suggested(int):
+    """A number of epochs or a batch size that nobody chose, which `min_steps` may therefore change."""
+
+
 class Kind(NamedTuple):
     needs: str  # completes "epochs must be ..."
     metavar: str
@@ -27,7 +33,7 @@ class Kind(NamedTuple):
 
 def whole(least: int, most: int = 2**31 - 1) -> Kind:
     needs = f"a whole number from {least} to {most}"
-    return Kind(needs, "N", int, lambda value: type(value) is int and least <= value <= most)
+    return Kind(needs, "N", int, lambda value: type(value) in (int, Suggested) and least <= value <= most)
 
 
 def number(needs: str, inside: Callable[[float], bool]) -> Kind:
@@ -65,6 +71,35 @@ def code(*names: str) -> Kind:
     )
 
 
+def like(default: Any) -> Kind:
+    """The kind of a recipe's own setting, judged by its default."""
+    if isinstance(default, bool):
+        return SWITCH
+    if isinstance(default, str):
+        return Kind("text", "TEXT", str, lambda value: isinstance(value, str))
+    if isinstance(default, int | float):  # `alpha=1` may well become 0.5, but `width=32` stays whole
+        parse = float if isinstance(default, float) else literal
+        return number("a number", lambda x: True)._replace(parse=parse)
+    if isinstance(default, tuple) and default:
+        return several(like(default[0]))
+    return Kind("a number, text, true, false, None or a list of these", "VALUE", literal, is_simple)
+
+
+def literal(text: str) -> Any:
+    """The number, list, None, true or false that `text` spells, or else the text itself."""
+    try:
+        return ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def is_simple(value: Any) -> bool:
+    """Whether run.json can hold it."""
+    if isinstance(value, tuple | list):
+        return all(map(is_simple, value))
+    return value is None or isinstance(value, str | int | float)
+
+
 POSITIVE = number("a number above 0", lambda x: x > 0)
 AMOUNT = number("a number, 0 or more", lambda x: x >= 0)
 SHARE = number("at least 0 and below 1", lambda x: 0 <= x < 1)
@@ -73,6 +108,12 @@ SWITCH = Kind(
 )
 PATH = Kind("a name or a path", "PATH", str, lambda value: isinstance(value, str) and bool(value))
 TEXT = PATH._replace(needs="a name", metavar="NAME")
+SELECT = Kind(
+    "last, or max: or min: and a key of metrics.jsonl, as in min:val_loss",
+    "max:KEY|min:KEY|last",
+    str,
+    lambda value: isinstance(value, str) and bool(re.fullmatch(r"last|(max|min):.+", value)),
+)
 FLIP = choice("none", "random", "alternating", "auto")._replace(
     parse=lambda text: {True: "alternating", False: "none", None: text.lower()}[WORDS.get(text.lower())],
     bare="alternating",

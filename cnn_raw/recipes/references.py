@@ -10,9 +10,21 @@ from typing import Any
 from cnn_raw import startup
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import user_code
-from cnn_raw.recipes.recipe import Recipe
+from cnn_raw.recipes.kinds import Suggested
+from cnn_raw.recipes.recipe import Recipe, make
 
-PRESETS = ("raw", "leaky", "augmented", "vgg", "all_conv", "fast_digits", "fast_small", "fast", "fast_large")
+FIXED_PRESETS = (
+    "raw",
+    "leaky",
+    "augmented",
+    "vgg",
+    "all_conv",
+    "fast_digits",
+    "fast_small",
+    "fast",
+    "fast_large",
+)
+PRESETS = FIXED_PRESETS
 
 
 def preset_home(name: str) -> str:
@@ -20,24 +32,32 @@ def preset_home(name: str) -> str:
     return "cnn_raw.recipes." + ("fast" if name.startswith("fast") else name)
 
 
-def preset(name: str) -> Recipe:
-    """A built-in recipe."""
+def preset(name: str, **settings: Any) -> Recipe:
+    """A built-in recipe, with its own settings if it takes any."""
     if name not in PRESETS:
         raise UserError(f"there is no recipe {name!r}. Choose {', '.join(PRESETS)}, or give file.py:NAME")
-    return follow(f"{preset_home(name)}:{name.upper()}").replace(name=name, chosen=())
+    found = follow(f"{preset_home(name)}:{name.upper()}")
+    if not isinstance(found, Recipe):
+        return make(found, **settings).replace(name=name)
+    suggested = {field: Suggested(getattr(found, field)) for field in ("epochs", "batch_size")}
+    return found.replace(name=name, **suggested | settings)
 
 
-def resolve(reference: str) -> Recipe:
-    """The recipe that NAME, file.py:NAME or module:NAME stands for. A bare file.py means its RECIPE."""
+def resolve(reference: str, **settings: Any) -> Recipe:
+    """The recipe that NAME, file.py:NAME or module:NAME stands for. A bare file.py means its RECIPE.
+
+    The name may be that of a function which returns a recipe; `settings` are then its keywords.
+    """
     if reference.endswith(".py"):
         reference += ":RECIPE"
     if ":" not in reference:
-        return preset(reference.lower())
-    source, _, name = reference.rpartition(":")
-    recipe = member(load(source), name)
-    if not isinstance(recipe, Recipe):
+        return preset(reference.lower(), **settings)
+    found = follow(reference)
+    if isinstance(found, Recipe):
+        return found.replace(name=reference, **settings)
+    if not callable(found):
         raise UserError(f'{reference} is not a Recipe. Write RECIPE = preset("raw").replace(model=...)')
-    return recipe.replace(name=reference)
+    return make(found, **settings).replace(name=reference)
 
 
 def follow(reference: str) -> Any:
@@ -61,9 +81,7 @@ def load(source: str) -> ModuleType:
         with contextlib.suppress(ImportError, ValueError):
             spec = importlib.util.find_spec(source)
             if spec and spec.origin:
-                module = importlib.import_module(source)
-                user_code.sources(module)
-                return module
+                return importlib.import_module(source)
         raise UserError(f"cannot import the module {source!r}. Install it, or give path/to/file.py:NAME")
     return user_code.load_file(path, top)
 
@@ -76,6 +94,6 @@ def member(module: ModuleType, name: str) -> Any:
             recipes = ", ".join(key for key, item in vars(module).items() if isinstance(item, Recipe))
             raise UserError(f"{module.__file__} defines no {name!r}. Its recipes: {recipes or 'none'}")
         value = getattr(value, part)
-    if module in user_code.LOADED:
-        user_code.MEMBERS[module, name] = value
+    if not module.__name__.startswith("cnn_raw."):
+        user_code.REFERENCED[module, name] = value
     return value

@@ -2,22 +2,28 @@
 
 preset:raw                       that field of a built-in recipe
 cnn_raw.optim:Adam               a public name of nn or optim
-code/0/my_idea.py:RECIPE.model   a name in a user's file, of which the run keeps a copy
+code/0/my_idea.py:RECIPE.model   a name in a user's file, of which the run keeps a copy; make.model is the
+                                 model of the recipe that make(**settings) returns
 python:net                       an object with no file, such as a notebook's function
 """
 
+import functools
 import importlib
+import json
+import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from cnn_raw import startup
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import user_code
-from cnn_raw.recipes.recipe import CODE, Recipe
-from cnn_raw.recipes.references import PRESETS, member, preset, preset_home, resolve
+from cnn_raw.recipes.recipe import CODE, Recipe, make
+from cnn_raw.recipes.references import PRESETS, follow, member, preset, preset_home, resolve
+from cnn_raw.recipes.sources import PRIVATE, user_files
 from cnn_raw.records.folder import RunFolder
 
 LIBRARY = ("cnn_raw.nn", "cnn_raw.optim")
@@ -37,78 +43,111 @@ class Unsaved:
         )
 
 
-def save_recipe(recipe: Recipe) -> tuple[dict[str, Any], dict[str, bytes]]:
+def save_recipe(recipe: Recipe, first_folder: int = 0) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The fields as JSON values, and the user's files by their place in the run folder."""
-    fields = {
-        name: list(value) if isinstance(value, tuple) else value for name, value in vars(recipe).items()
-    }
+    fields = {name: value for name, value in vars(recipe).items() if name != "made"}
     files: dict[str, bytes] = {}
     folders: dict[ModuleType, str] = {}
     for field in CODE:
         value = fields[field]
         if value is None or isinstance(value, str):
             continue
-        fields[field] = next((reference for reference, known in built_in(field) if known is value), None)
-        home = next(((module, name) for module, name, known in users(field, value) if known is value), None)
-        if fields[field] is None and home:
-            folder = folders.setdefault(home[0], f"code/{len(folders)}")
-            sources = user_code.sources(home[0])
+        if reference := next((name for name, known in built_in(recipe, field) if known is value), None):
+            fields[field] = reference
+        elif home := next(((m, name) for m, name, known in users(recipe, field) if known is value), None):
+            folder = folders.setdefault(home[0], f"code/{first_folder + len(folders)}")
+            sources = user_files(home[0])
             files.update({f"{folder}/{name}": text for name, text in sources.items()})
             fields[field] = f"{folder}/{next(iter(sources))}:{home[1]}"
-        elif fields[field] is None:
+        else:
             fields[field] = "python:" + getattr(value, "__name__", type(value).__name__)
-    return fields, files
+    return json.loads(json.dumps(fields)), files
 
 
-def built_in(field: str) -> Iterator[tuple[str, Any]]:
+def without_folder(name: Any) -> Any:
+    """code/0/my_idea.py becomes my_idea.py."""
+    return re.sub(r"^code/\d+/", "", name) if isinstance(name, str) else name
+
+
+def built_in(recipe: Recipe, field: str) -> Iterator[tuple[str, Any]]:
     for name in PRESETS:
-        if preset_home(name) in sys.modules:
-            yield f"preset:{name}", getattr(preset(name), field)
+        found = getattr(sys.modules.get(preset_home(name)), name.upper(), None)
+        found = recipe.made.recipe if recipe.made and found is recipe.made.function else found
+        if isinstance(found, Recipe):
+            yield f"preset:{name}", getattr(found, field)
     for module in map(importlib.import_module, LIBRARY):
         yield from ((f"{module.__name__}:{name}", getattr(module, name)) for name in module.__all__)
 
 
-def users(field: str, value: Any) -> Iterator[tuple[ModuleType, str, Any]]:
+def users(recipe: Recipe, field: str) -> Iterator[tuple[ModuleType, str, Any]]:
     """What users' files offer. The running script is left out: loading it would train again."""
-    home = sys.modules.get(getattr(value, "__module__", None) or "")
-    modules = [*reversed(user_code.LOADED)]
-    has_file = str(getattr(home, "__file__", "")).endswith(".py")
-    if home and has_file and home.__name__.split(".")[0] not in ("__main__", "cnn_raw"):
-        modules.append(home)
+    modules = [package.module for package in reversed(user_code.PACKAGES) if package.module]
+    modules += [module for module, _ in user_code.REFERENCED if not module.__name__.startswith(PRIVATE)]
+    value = getattr(recipe, field)
+    for code in (value, getattr(value, "func", None)):  # the second is the function of a partial
+        home = sys.modules.get(getattr(code, "__module__", None) or "")
+        has_file = str(getattr(getattr(home, "__spec__", None), "origin", "")).endswith(".py")
+        if home and has_file and home.__name__.split(".")[0] not in ("__main__", "cnn_raw"):
+            modules.append(home)
     members = [(module, name, item) for module in modules for name, item in vars(module).items()]
-    members += [(module, name, item) for (module, name), item in user_code.MEMBERS.items()]
+    members += [(module, name, item) for (module, name), item in user_code.REFERENCED.items()]
     for module, name, item in members:
-        yield (
-            (module, f"{name}.{field}", getattr(item, field))
-            if isinstance(item, Recipe)
-            else (module, name, item)
-        )
+        item = recipe.made.recipe if recipe.made and item is recipe.made.function else item
+        if isinstance(item, Recipe):
+            yield module, f"{name}.{field}", getattr(item, field)
+        else:
+            yield module, name, item
 
 
 def saved_recipe(folder: RunFolder, info: Mapping[str, Any], trust_code: bool) -> Recipe:
     """Executes nothing but this package, unless `trust_code` allows the run's own files."""
-    fields = info["recipe"]
-    references = {field: fields[field] for field in CODE if ":" in (fields[field] or "")}
-    for source in (reference.rpartition(":")[0] for reference in references.values()):
+    fields = dict(info["recipe"])
+    references = {field: fields[field].rpartition(":") for field in CODE if ":" in (fields.get(field) or "")}
+    for source, _, _ in references.values():
         if source not in ("preset", "python", *LIBRARY) and not trust_code:
             raise UserError(
                 f"opening this run executes the code in {folder.path / source}. "
                 "If you trust it, add --trust_code (in Python, trust_code=True)"
             )
     folder.read_files(info, "code/")  # refuses a copy that is not what was trained
-    code = {field: load_code(field, reference, folder.path) for field, reference in references.items()}
-    return Recipe(**{**fields, **code})
+
+    @functools.cache  # the fields of one recipe may share their state
+    def remake(function: Callable) -> Recipe:
+        recipe = make(function, **fields["settings"])
+        fields["made"] = recipe.made
+        return recipe
+
+    for field, (source, _, name) in references.items():
+        try:
+            fields[field] = load_code(field, source, name, folder.path, remake)
+        except Exception as error:
+            frames = user_code.users_frames(error)
+            if not frames:
+                raise
+            cause = error if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+            raise UserError(
+                f"cannot open {folder.path}: its copy of your code needs something that is not here. "
+                f"{frames[-1].filename}, line {frames[-1].lineno}, `{frames[-1].line}`, gives: {cause}. "
+                "Open it from the folder where it was trained. What only training needs, such as a teacher, "
+                "is best loaded in the step's build(learner)"
+            ) from error
+    return Recipe(**fields)
 
 
-def load_code(field: str, reference: str, folder: Path) -> Any:
-    source, _, name = reference.rpartition(":")
-    if source == "preset":
-        return getattr(preset(name), field)
+def load_code(field: str, source: str, name: str, folder: Path, remake: Callable[[Callable], Recipe]) -> Any:
     if source == "python":
         return Unsaved(field, name)
     if source in LIBRARY:
         return getattr(importlib.import_module(source), name)
-    return member(user_code.load_file(folder / source, folder.joinpath(*Path(source).parts[:2])), name)
+    if source == "preset":
+        holder: Any = follow(f"{preset_home(name)}:{name.upper()}") if name in PRESETS else preset(name)
+    else:
+        startup.import_tensorflow()
+        module = user_code.load_file(folder / source, folder.joinpath(*Path(source).parts[:2]))
+        if not name.endswith(f".{field}"):
+            return member(module, name)
+        holder = member(module, name.removesuffix(f".{field}"))
+    return getattr(holder if hasattr(holder, field) else remake(holder), field)
 
 
 def find_recipe(reference: str | None, resumed: Path | str | None, trust_code: bool) -> Recipe:

@@ -1,99 +1,121 @@
-"""Loads a user's Python file, and gathers the files that a run must keep to load it again."""
+"""Executes a user's Python file, and tells their lines of a traceback from ours.
 
-import ast
+The file's folder becomes a private package, whose modules import one another whenever they like. So two
+runs can hold two versions of one helper file, and an edit is never hidden by Python's caches.
+"""
+
+import builtins
+import importlib
 import importlib.util
 import sys
 import traceback
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from cnn_raw.errors import UserError
-
-# Each loaded module, with its text as it was then: the files may be edited before a run copies them.
-LOADED: dict[ModuleType, dict[str, bytes]] = {}
-MEMBERS: dict[tuple[ModuleType, str], object] = {}  # what each reference into them has given
+from cnn_raw.recipes.sources import PACKAGE, PRIVATE, is_installed, remember_text, text_of
 
 
-def is_users(filename: str) -> bool:
-    """Whether a file is part of the user code that this process has loaded."""
-    path = Path(filename)
-    return any(path == root(module) / name for module, files in LOADED.items() for name in files)
+class PrivatePackage:
+    """Finds and loads the modules of one folder, for Python's import system."""
+
+    def __init__(self, folder: Path, entry: Path) -> None:
+        self.name, self.folder, self.entry = f"{PRIVATE}{len(PACKAGES)}", folder, entry
+        self.specs: list[ModuleSpec] = []  # of the modules executed so far
+        self.module: ModuleType | None = None  # of `entry`, once it has run to its end
+        *parents, _ = entry.relative_to(folder).parts
+        self.entry_name = ".".join([self.name, *parents, entry.stem.replace(".", "_")])
+        spec = ModuleSpec(self.name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[self.name] = importlib.util.module_from_spec(spec)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if not name.startswith(f"{self.name}."):
+            return None
+        if name == self.entry_name:
+            spec = importlib.util.spec_from_file_location(name, self.entry)
+        else:
+            spec = PathFinder.find_spec(name, path)
+        if spec and str(spec.origin).endswith(".py"):
+            spec.loader = self  # type: ignore[assignment]
+            remember_text(spec)
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes the module in its usual way."""
+
+    def exec_module(self, module: Any) -> None:
+        self.specs.append(module.__spec__)
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self.import_module}
+        exec(compile(text_of(module.__spec__), module.__file__, "exec", dont_inherit=True), vars(module))
+
+    def import_module(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> ModuleType:
+        """What an import statement does in these modules: the folder's own files come first."""
+        if level or not any(map(self.holds, [name, *(f"{name}.{part}" for part in fromlist or ())])):
+            return __import__(name, globals, locals, fromlist, level)
+        module = __import__(f"{self.name}.{name}", fromlist=fromlist or ["__name__"])
+        return module if fromlist else sys.modules[f"{self.name}.{name.partition('.')[0]}"]
+
+    def holds(self, name: str) -> bool:
+        path = self.folder.joinpath(*name.split("."))
+        if name.partition(".")[0] == "cnn_raw":
+            return False
+        if path == self.folder / self.entry.stem:  # the file may be named like a library that it uses
+            return not is_installed(str(getattr(PathFinder.find_spec(name), "origin", "")))
+        return path.with_name(f"{path.name}.py").is_file() or (path / "__init__.py").is_file()
+
+    def is_current(self) -> bool:
+        paths = [Path(str(spec.origin)) for spec in self.specs]
+        return all(
+            p.is_file() and p.read_bytes() == text_of(s) for p, s in zip(paths, self.specs, strict=True)
+        )
+
+
+PACKAGES: list[PrivatePackage] = []
+REFERENCED: dict[tuple[ModuleType, str], object] = {}  # what each file.py:NAME or module:NAME has given
+
+
+def load_file(path: Path, folder: Path | None = None) -> ModuleType:
+    """Executes a file, once for each version of it. It may import from `folder`, by default its own."""
+    if not path.is_file():
+        raise UserError(f"there is no file {path}. Give your code as path/to/file.py:NAME")
+    path = path.resolve()
+    for package in PACKAGES:
+        if package.entry == path and package.module and package.is_current():
+            return package.module
+    PACKAGES.append(package := PrivatePackage(folder.resolve() if folder else path.parent, path))
+    sys.meta_path.insert(0, package)
+    importlib.invalidate_caches()
+    sys.path.append(str(package.folder))  # for what imports by other means, as importlib and pickle do
+    try:
+        package.module = importlib.import_module(package.entry_name)
+    finally:
+        sys.path.remove(str(package.folder))
+    return package.module
+
+
+def users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The lines of a traceback that lie in files of the user's, below the first line of ours."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [frame.filename.startswith(str(PACKAGE)) for frame in frames]
+    referenced = {str(module.__file__) for module, _ in REFERENCED}
+    return [
+        frame
+        for k, frame in enumerate(frames)
+        if any(ours[:k]) and not ours[k] and Path(frame.filename).is_file()
+        if frame.filename in referenced or not is_installed(frame.filename)
+    ]
 
 
 def users_traceback(error: Exception) -> str | None:
     """The user's own lines of an error's traceback, or None if it has none."""
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+    own = users_frames(error)
     if not (own or isinstance(error, SyntaxError)):
         return None
     lines = traceback.format_list(own) + traceback.format_exception_only(error)
     return "error in your code:\n" + "".join(lines).rstrip()
-
-
-def root(module: ModuleType) -> Path:
-    """The folder that the module's own imports start from."""
-    path = Path(str(module.__file__))
-    return path.parents[module.__name__.count(".") + (path.name == "__init__.py")]
-
-
-def sources(module: ModuleType) -> dict[str, bytes]:
-    """The module's file, then the files beside it that it imports, by path from `root`."""
-    if module not in LOADED:
-        LOADED[module] = gather(Path(str(module.__file__)), root(module), {})
-    return LOADED[module]
-
-
-def gather(path: Path, top: Path, found: dict[str, bytes]) -> dict[str, bytes]:
-    name = path.relative_to(top)
-    if name.as_posix() in found or name.parts[0] == "cnn_raw" or not path.is_file():
-        return found
-    found[name.as_posix()] = path.read_bytes()
-    imports = [list(name.parent.parts)]
-    for node in ast.walk(ast.parse(found[name.as_posix()], str(path))):
-        if isinstance(node, ast.Import):
-            imports += [alias.name.split(".") for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            start = list(name.parts[: -node.level]) if node.level else []
-            start += node.module.split(".") if node.module else []
-            imports += [[*start, alias.name] for alias in node.names]
-    for parts in imports:
-        for depth in range(1, len(parts) + 1):
-            gather(top.joinpath(*parts[:depth], "__init__.py"), top, found)
-            gather(top.joinpath(*parts[: depth - 1], parts[depth - 1] + ".py"), top, found)
-    return found
-
-
-def load_file(path: Path, top: Path | None = None) -> ModuleType:
-    """Executes a file, once for each version of it. It may import from `top`, by default its own folder."""
-    if not path.is_file():
-        raise UserError(f"there is no file {path}. Give your code as path/to/file.py:NAME")
-    path = path.resolve()
-    top = top.resolve() if top else path.parent
-    files = gather(path, top, {})
-    for module, text in LOADED.items():
-        if module.__file__ == str(path) and text == files and "__loaded__" in vars(module):
-            return module
-    package = [*path.relative_to(top).parent.parts]
-    spec = importlib.util.spec_from_file_location(".".join([*package, f"user_code_{len(LOADED)}"]), path)
-    assert spec
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    LOADED[module] = files
-    # Two runs may hold different versions of one helper file, so helpers never stay in sys.modules.
-    helpers = {Path(name).parts[0].removesuffix(".py") for name in files}
-    if not package:
-        helpers.discard(path.stem)  # the file may be named like a library that it uses
-    hidden = evict(helpers)
-    sys.path.insert(0, str(top))
-    caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # a cache can miss a quick edit
-    try:
-        exec(compile(next(iter(files.values())), path, "exec"), vars(module))
-    finally:
-        sys.dont_write_bytecode = caching
-        sys.path.remove(str(top))
-        evict(helpers)
-        sys.modules.update(hidden)
-    vars(module)["__loaded__"] = True
-    return module
-
-
-def evict(packages: set[str]) -> dict[str, ModuleType]:
-    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.split(".")[0] in packages}

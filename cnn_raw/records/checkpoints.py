@@ -1,6 +1,7 @@
 """The checkpoints/ folder. Each checkpoint is complete in itself, with a copy of the best weights so far."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,17 @@ from cnn_raw.records.sealed import read_files, read_sealed, sync_folder, write_s
 
 class Checkpoint(NamedTuple):
     progress: Progress
-    files: dict[str, bytes]  # latest.* resumes training, and best.* predicts
+    files: dict[str, bytes]  # latest.* resumes training; best.* and last.* are two epochs as they were scored
+
+
+def renamed(files: Mapping[str, bytes], old: str, new: str) -> dict[str, bytes]:
+    """The files OLD.*, as NEW.*."""
+    return {new + name[len(old) :]: content for name, content in files.items() if name.startswith(f"{old}.")}
+
+
+def last_epoch(files: Mapping[str, bytes]) -> str:
+    """What the last finished epoch's files are called. There is no last.* while it is the best."""
+    return "last" if "last.json" in files else "best"
 
 
 class Checkpoints:
@@ -37,7 +48,7 @@ class Checkpoints:
                 shutil.rmtree(other)
         self.intact = folder
 
-    def read(self, prefix: str = "") -> tuple[Checkpoint | None, list[str]]:
+    def read(self, prefix: str | tuple[str, ...] = "") -> tuple[Checkpoint | None, list[str]]:
         """The newest checkpoint whose files named `prefix`* are intact, and the fault of each newer one."""
         faults = []
         for folder in self.newest_first():
@@ -48,5 +59,9 @@ class Checkpoints:
                 faults.append(getattr(error, "fault", str(error)))
                 continue
             self.intact = folder
-            return Checkpoint(Progress(**state["progress"]), files), faults
+            progress = Progress(**state["progress"])
+            if state["format"] == 1:  # it did not note its best epoch, which was always chosen so
+                for row in progress.history:
+                    progress.choose(row, "max:val_accuracy")
+            return Checkpoint(progress, files), faults
         return None, faults

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,8 +19,10 @@ OUTPUTS = (
     "run.json",
     "metrics.jsonl",
     "layers.jsonl",
+    "losses.jsonl",
     "result.json",
     "checkpoints",
+    "epochs",
     "curves.png",
     "tensorboard",
 )
@@ -38,6 +41,14 @@ def new_folder(parent: Path = Path("runs")) -> Path:
             (path := parent / (stamp if count == 1 else f"{stamp}-{count}")).mkdir()
             break
     return path
+
+
+def folder_and_epoch(name: Path | str) -> tuple[Path, int | str]:
+    """RUN, RUN@last or RUN@3 as the folder, and "best", "last" or 3. A path that exists wins."""
+    path = Path(name).expanduser()
+    if path.exists() or not (named := re.fullmatch(r"(.+)@(best|last|[0-9]+)", str(path))):
+        return path, "best"
+    return Path(named[1]), int(named[2]) if named[2].isdecimal() else named[2]
 
 
 class RunFolder:
@@ -91,7 +102,8 @@ class RunFolder:
 
     def discard(self, files: Iterable[str]) -> None:
         """Takes back a run that failed before its first step, so that the same command works next time."""
-        shutil.rmtree(self.checkpoints.path, ignore_errors=True)
+        for folder in (self.checkpoints.path, self.path / "epochs"):
+            shutil.rmtree(folder, ignore_errors=True)
         for name in ("run.json", *files):
             (self.path / name).unlink(missing_ok=True)
             for parent in Path(name).parents[:-1]:
@@ -99,7 +111,7 @@ class RunFolder:
                     (self.path / parent).rmdir()
 
     def write_info(self, info: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
-        """Writes run.json, after the files that it names: the user's code, and a normalizer's arrays."""
+        """Writes run.json, after the files that it names: the user's code, and arrays."""
         for name, content in (files or {}).items():
             if (self.path / name).exists() and (self.path / name).read_bytes() != content:
                 raise UserError(f"the run would overwrite {self.path / name}. Choose another --out")
@@ -107,21 +119,39 @@ class RunFolder:
 
     def read_info(self) -> dict[str, Any]:
         self.require_run()
-        return read_sealed(self.path / "run.json")
+        info = read_sealed(self.path / "run.json")
+        if info["format"] == 1:
+            recipe = info["recipe"]
+            del recipe["chosen"]
+            recipe |= {"settings": {}, "format_1": True, "weight_decay": recipe["weight_decay"] or None}
+            info["formula_files"] = {}
+        return info
 
     def read_files(self, info: Mapping[str, Any], prefix: str) -> dict[str, bytes]:
         return read_files(self.path / "run.json", info, prefix)
 
     def write_rows(self, progress: Progress) -> None:
-        """Both tables are copies of what the checkpoint holds, so no row can be repeated or lost."""
+        """The tables are copies of what the checkpoint holds, so no row can be repeated or lost."""
         for name, text in (
             ("metrics.jsonl", json_lines(progress.history)),
             ("layers.jsonl", progress.layers),
+            ("losses.jsonl", progress.losses if progress.history else ""),
         ):
             if text:
                 write_atomically(self.path / name, text)
             else:
                 (self.path / name).unlink(missing_ok=True)
+
+    def write_epoch(self, epoch: int, files: Mapping[str, bytes]) -> None:
+        """Keeps an epoch's weights for good, as RUN@N."""
+        write_sealed(self.path / "epochs" / str(epoch) / "epoch.json", {"epoch": epoch}, files)
+
+    def kept_epochs(self) -> list[int]:
+        return sorted(int(path.parent.name) for path in (self.path / "epochs").glob("[0-9]*/epoch.json"))
+
+    def read_epoch(self, epoch: int) -> dict[str, bytes]:
+        record = self.path / "epochs" / str(epoch) / "epoch.json"
+        return read_files(record, read_sealed(record))
 
     def write_result(self, result: Mapping[str, Any] | None) -> None:
         """None marks the run as unfinished."""

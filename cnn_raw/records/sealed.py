@@ -1,5 +1,6 @@
 """Files that are whole or known to be damaged: atomic writes, and JSON that carries checksums."""
 
+import errno
 import hashlib
 import json
 import os
@@ -9,7 +10,7 @@ from typing import Any
 
 from cnn_raw.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Damaged(UserError):
@@ -42,6 +43,9 @@ def sync_folder(path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # shared folders cannot sync a folder
+                raise
         finally:
             os.close(descriptor)
 
@@ -54,7 +58,7 @@ def checksum(value: Any) -> str:
 
 def write_sealed(path: Path, record: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
     """Writes `files` beside `path`, and then the record, whose arrival commits them all."""
-    record = {"format": FORMAT, **record}
+    record = {**record, "format": FORMAT}
     for name, content in (files or {}).items():
         (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path.parent / name, content)
@@ -76,7 +80,7 @@ def read_sealed(path: Path) -> dict[str, Any]:
     return record
 
 
-def read_files(path: Path, record: Mapping[str, Any], prefix: str = "") -> dict[str, bytes]:
+def read_files(path: Path, record: Mapping[str, Any], prefix: str | tuple[str, ...] = "") -> dict[str, bytes]:
     """Those of the record's files whose names start with `prefix`."""
     files = {}
     for name, expected in record["files"].items():

@@ -49,9 +49,9 @@ def test_a_missing_gpu_is_an_error():
             choose_machine(device)
 
 
-@pytest.mark.parametrize(("count", "eager"), [(21, False), (17, False), (19, True)])
+@pytest.mark.parametrize(("count", "eager"), [(21, False), (1, False), (19, True)])
 def test_two_replicas_give_the_update_of_one(tmp_path, count, eager):
-    """The last batch is uneven; with 17 images, one replica gets none of it."""
+    """The last batch is uneven; with one image, one replica gets none of it."""
     recipe = tiny.RECIPE.replace(optimizer="sgd", val_fraction=0, epochs=2, shift=0.2, l2=0.01, clip_norm=0.5)
     recipe = recipe.replace(class_weights=(1, 2, 3), average=0.5, layer_stats=True)
     options = {"dataset": tiny.dataset(count), "eager": eager}

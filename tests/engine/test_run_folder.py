@@ -46,6 +46,10 @@ def test_damage_to_any_file_is_repaired_or_refused(whole, tmp_path, capsys, dama
                 with pytest.raises(UserError, match=f"{name} is (damaged|missing)"):
                     reopen(copy, trust_code=True)
             continue
+        if name == "trained_on.npy":
+            with pytest.raises(UserError, match=f"{name} is (damaged|missing)"):
+                tiny.train(RECIPE, copy, resume=True)
+            continue
         try:
             logits = load_run(copy, trust_code=True, kernels="plain").logits(PIXELS)
             np.testing.assert_allclose(logits, whole.logits(PIXELS), atol=1e-5)
@@ -106,8 +110,8 @@ def test_a_full_disk_keeps_the_last_checkpoint(whole, tmp_path, monkeypatch):
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(UserError, match="format 2.*Upgrade"):
+    (tmp_path / "run.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(UserError, match="format 3.*Upgrade"):
         load_run(tmp_path)
 
 
@@ -115,4 +119,4 @@ def test_a_run_of_format_1_opens():
     run = load_run(Path(__file__).parent / "format_1", trust_code=True, kernels="plain")
     accuracy = run.classifier.score(tiny.dataset().test).accuracy
     assert accuracy == run.result["test_accuracy"] > 0.9
-    assert run.class_names == ("a", "b", "c") and run.history and run.layer_history and run.framing
+    assert run.class_names == ("a", "b", "c") and run.history and run.layer_history and run.info["framing"]

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cnn_raw import load_run, nn, optim, preset
+from cnn_raw import Recipe, load_run, nn, optim, preset
 from cnn_raw.data import Dataset, MinMax, Split
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import class_weights, fit_to_data, named_variables
@@ -119,13 +119,13 @@ def test_batch_norm_is_refreshed_to_the_training_data(baseline):
     assert norm.momentum == 0.99
 
 
-@pytest.mark.parametrize("count", [33, 5])
+@pytest.mark.parametrize("count", [33, 40, 5])
 def test_a_short_batch_trains_and_every_example_counts(tmp_path, monkeypatch, count):
     seen = []
     tiny.watch_steps(monkeypatch, lambda _, batch: seen.append(len(batch.x)))
     recipe = tiny.RECIPE.replace(batch_size=32, val_fraction=0, epochs=2, tta=True)
     run = tiny.train(recipe, tmp_path, dataset=tiny.dataset(count))
-    assert seen == ([32, 1] if count == 33 else [5]) * 2
+    assert seen == {33: [17, 16], 40: [32, 8], 5: [5]}[count] * 2
     assert all(np.isfinite(v).all() for v in values(run.model).values())
     assert (run.result["val_accuracy"], run.history[0]["val_loss"], run.result["best_epoch"]) == (
         None,
@@ -154,14 +154,17 @@ def test_patience_counts_from_the_last_real_fall():
 
 
 def test_a_recipe_is_tailored_to_small_data():
-    recipe = dataclasses.replace(tiny.RECIPE, batch_size=256, epochs=2, min_steps=100, flip="auto", chosen=())
+    recipe = preset("fast_small").replace(min_steps=100)
+    assert preset("raw").replace(
+        model=tiny.net, optimizer="adam", val_fraction=0.1, name="custom", epochs=2
+    ) == Recipe(tiny.net, epochs=2)
 
     def settled(count, safe=False, **changes):
         data = Dataset("", Split(np.zeros((count, 1, 1, 1), np.uint8), np.zeros(count)), mirror_safe=safe)
         made = fit_to_data(recipe.replace(**changes), data)
         return made.batch_size, made.epochs, made.flip
 
-    assert settled(20_000, safe=True) == (256, 2, "alternating")
+    assert settled(20_000, safe=True) == (250, 2, "alternating")
     assert settled(4000) == (80, 2, "none")
     assert settled(320) == (32, 10, "none")
     assert settled(320, epochs=3) == (32, 3, "none")
@@ -197,8 +200,8 @@ def test_init_from_copies_what_fits(baseline, tmp_path, capsys):
     more = tiny.train(recipe, tmp_path / "b", eager=True, dataset=tiny.dataset(classes=5))
     for run, name in ((same, "7 Dense/w"), (more, "1 Conv2D/w")):
         np.testing.assert_allclose(values(run.model)[name], values(baseline.model)[name], atol=1e-9)
-    assert "7 Dense/w start afresh" in capsys.readouterr().err
-    with pytest.raises(UserError, match="2 Dense/b"):
+    assert "the new classes d, e start afresh" in capsys.readouterr().err
+    with pytest.raises(UserError, match="none of its layers fits 2 Dense/b"):
         tiny.train(recipe.replace(model=tiny.linear), tmp_path / "c")
 
 
