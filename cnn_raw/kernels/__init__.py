@@ -1,57 +1,71 @@
 """Faster ways to compute the same formulas on a CPU. docs/kernels.md explains them.
 
 Nothing here knows about layers. `accelerate` traces a function as it is written, gradients and all, and
-swaps single operations for quicker ones, so an edit to a formula cannot leave a kernel behind.
+compiles its operations into loops, so an edit to a formula cannot leave a kernel behind.
 """
 
 import functools
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorflow as tf
+
+from cnn_raw.text import notify
+
+if TYPE_CHECKING:
+    from cnn_raw.kernels.explanation import Line
+
+
+note = functools.cache(notify)  # says each thing once
+
+
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0][:200]
 
 
 @functools.cache
 def usable() -> bool:
-    """Whether the fast kernels load in this process, and can be trusted there."""
+    """Whether the fast kernels load in this process and get a small convolution right. If not, says why."""
     try:
-        import cnn_raw.kernels.lowering  # noqa: F401
-    except (ImportError, OSError):
+        from cnn_raw.kernels import rewriting  # loads LLVM, and needs private names of TensorFlow's
+
+        rewriting.prove()
+    except Exception as error:
+        note(f"the fast kernels do not work here, so the plain ones run ({first_line(error)})")
         return False
-    with tf.init_scope():  # if XLA read its flags before `startup` set them, its maximum drops a NaN
-        x = tf.constant([math.nan, 0.0] * 16)
-        return bool(tf.reduce_all(tf.math.is_nan(tf.function(tf.maximum, jit_compile=True)(x, x[::-1]))))
+    return True
 
 
 def accelerate(function: Callable) -> Callable:
     """`function`, rewritten for the CPU. Call the result inside a `tf.function`, with nests of tensors.
 
-    The first 4-D argument is the batch of images. Nothing changes without one, or where a shape is unknown.
+    The first 4-D argument is the batch of images. What cannot be rewritten runs as it stands, with a note.
     """
 
     def rewritten(*arguments: Any) -> Any:
-        given = [a for a in tf.nest.flatten(arguments, expand_composites=True) if tf.is_tensor(a)]
-        images = [a for a in given if a.shape.rank == 4]
-        known = all(a.shape.is_fully_defined() for a in given)
-        if tf.executing_eagerly() or not (known and images and images[0].shape[0]):
+        if tf.executing_eagerly() or not usable():
             return function(*arguments)
-        from cnn_raw.kernels.emission import emit
-        from cnn_raw.kernels.loops.operation import finish
-        from cnn_raw.kernels.lowering import Lowering
-        from cnn_raw.kernels.warm_up import reserve_huge_pages
+        from cnn_raw.kernels.rewriting import Rewrite
 
-        reserve_huge_pages()
         traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
-        if any(op.type.endswith(("If", "While", "Case", "Call")) for op in traced.graph.get_operations()):
-            traced.add_to_graph()  # brings along the functions that those operations name
-        lowering = Lowering(traced.graph, [*given, *traced.captured_inputs], images[0].shape[0])
-        results = tf.nest.flatten(traced.structured_outputs, expand_composites=True)
-        outputs = iter(traced.outputs)
-        wanted = [lowering.whole(next(outputs)) for r in results if r is not None]
-        values = iter(emit([*wanted, *lowering.effects]))
-        finish()
-        flat = [None if r is None else next(values) for r in results]
-        return tf.nest.pack_sequence_as(traced.structured_outputs, flat, expand_composites=True)
+        try:
+            rewrite = Rewrite(traced, arguments)
+            fast = rewrite.function()
+        except Exception as error:  # nothing has been added to the caller's graph yet
+            note(f"the fast kernels could not rewrite a function, so it runs plain ({first_line(error)})")
+            return traced(*arguments)
+        for op, reason in rewrite.left_plain():
+            note(f"{op.type} runs plain, on one core, as {reason}")
+        return fast()
 
     return rewritten
+
+
+def explain(function: Callable, *arguments: Any, runs: int = 5) -> "list[Line]":
+    """What the operations of `function` become, in the order in which they run, and how long each loop takes.
+
+    To time them it calls the function, with all its effects, `runs` + 1 times. With `runs=0` it never does.
+    """
+    from cnn_raw.kernels import explanation
+
+    return explanation.explain(function, arguments, runs)

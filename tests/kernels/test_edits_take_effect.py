@@ -11,7 +11,7 @@ import tensorflow as tf
 from cnn_raw import kernels, nn
 
 EDITS = [
-    (nn.Conv2D, (16,), "conv2d(x, self.w,", "conv2d(x, tf.tanh(9 * self.w),"),
+    (nn.Conv2D, (16,), "convolve(x, self.w,", "convolve(x, tf.tanh(9 * self.w),"),
     (nn.Dense, (16,), "matmul(x, self.w)", "matmul(x * x, self.w)"),
     (nn.BatchNorm, (), "tf.square(", "tf.abs("),
     (nn.Dropout, (0.5,), "(1 / (1 - self.rate))", "1"),
@@ -41,8 +41,10 @@ def test_an_edited_formula_is_the_one_that_runs(kind, settings, old, new, monkey
 
     before = gradient(x)
     source, edited = textwrap.dedent(inspect.getsource(kind.__call__)), {}
+    assert old in source
     exec(source.replace(old, new), vars(sys.modules[kind.__module__]), edited)
     monkeypatch.setattr(kind, "__call__", edited["__call__"])
     after, fast = gradient(x), tf.function(kernels.accelerate(gradient), autograph=False)(x)
+    assert "elementwise" in {line.how for line in kernels.explain(gradient, x, runs=0)}
     assert np.abs(fast - before).max() > 0.05 * np.abs(before).max()
     assert np.abs(fast - after).max() < 3e-4 * np.abs(after).max()

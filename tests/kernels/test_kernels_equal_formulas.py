@@ -5,7 +5,9 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import kernels, nn, optim
-from cnn_raw.kernels import convolution, emission, plan, warm_up
+from cnn_raw.kernels.graph import emission, schedule
+from cnn_raw.kernels.loops import compiler
+from cnn_raw.kernels.rules import convolution, products
 
 TOLERANCE = 3e-4  # of the largest value
 
@@ -31,15 +33,28 @@ def fast(function):
     return tf.function(kernels.accelerate(function), autograph=False)
 
 
-def assert_agree(function, arguments):
+def methods(function, arguments):
+    return {line.how for line in kernels.explain(function, *arguments, runs=0)}
+
+
+def assert_agree(function, arguments, *fired, plain=False):
+    """`fired` names loops that must have run. Unless `plain`, no operation on images may be TensorFlow's."""
     got, expected = fast(function)(*arguments), tf.function(function, autograph=False)(*arguments)
     for a, b in zip(got, expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=0, atol=TOLERANCE * np.abs(b).max())
+    found = methods(function, arguments)
+    assert found >= set(fired) and bool(found & {"plain", "shared"}) == plain, found
 
 
-def operations(function, arguments):
-    graph = fast(function).get_concrete_function(*arguments).graph.as_graph_def()
-    return {node.op for part in (graph.node, *(f.node_def for f in graph.library.function)) for node in part}
+def with_gradients(formula, *shapes):
+    def both(*inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            y = formula(*inputs)
+            loss = tf.reduce_sum(tf.tanh(y / 20 + 0.3))
+        return [y, *tape.gradient(loss, inputs)]
+
+    return both, [tf.constant(noise(*shape), tf.float32) for shape in shapes]
 
 
 def noise(*shape):
@@ -57,16 +72,61 @@ def test_convolutions_of_random_shapes(seed):
 
 @pytest.mark.parametrize("taps", [(1, 3), (3, 2), (5, 3), (4, 4), (7, 7)])
 def test_filters_that_are_not_square_or_odd_or_small(taps):
-    def both(x, w):
-        with tf.GradientTape() as tape:
-            tape.watch([x, w])
-            y = tf.nn.conv2d(x, w, 1, "SAME")
-            loss = tf.reduce_sum(tf.sin(y / 20))
-        return [y, *tape.gradient(loss, [x, w])]
+    function = with_gradients(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), (6, 17, 12, 24), (*taps, 24, 20))
+    assert_agree(*function, *(["winograd", "winograd_filter_gradient"] if min(taps) > 1 else ["windows"]))
 
-    assert_agree(
-        both, [tf.constant(noise(*shape), tf.float32) for shape in ((6, 17, 12, 24), (*taps, 24, 20))]
-    )
+
+PADDING = [[0, 0], [3, 1], [0, 2], [0, 0]]
+RULES = {  # the formula, the shape of its weights, and the loops that it must become
+    "explicit padding": (lambda x, w: tf.nn.conv2d(x, w, 1, PADDING), (3, 3, 24, 16), "winograd"),
+    "1x1": (lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), (1, 1, 24, 40), "pointwise_filter_gradient"),
+    "stride": (lambda x, w: tf.nn.conv2d(x, w, (2, 3), PADDING), (3, 2, 24, 5), "strided_input_gradient"),
+    "depthwise": (lambda x, w: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"), (7, 7, 24, 1), "depthwise"),
+    "depthwise, strided": (
+        lambda x, w: tf.nn.depthwise_conv2d(x, w, [1, 2, 2, 1], PADDING),
+        (3, 3, 24, 1),
+        "depthwise_filter_gradient",
+    ),
+    "matmul": (tf.matmul, (24, 20), "pointwise_filter_gradient"),
+    "tensordot": (lambda x, w: tf.tensordot(x, w, 1), (24, 20), "pointwise_filter_gradient"),
+    "bias": (lambda x, w: tf.nn.gelu(tf.nn.bias_add(x, w)), (24,), "elementwise"),
+    "layer norm": (lambda x, w: w * standardized(x, [3]), (24,), "elementwise"),
+    "group norm": (
+        lambda x, w: w * tf.reshape(standardized(tf.reshape(x, [5, 16, 14, 4, 6]), [1, 2, 4]), x.shape),
+        (24,),
+        "elementwise",
+    ),
+    "subsample and pad": (
+        lambda x, w: w * tf.pad(x[:, ::2, ::2], [[0, 0]] * 3 + [[4, 4]]),
+        (32,),
+        "elementwise",
+    ),
+    "shuffle": (
+        lambda x, w: w * tf.transpose(tf.reshape(x, [5, 16, 14, 4, 6]), [0, 1, 2, 4, 3]),
+        (4,),
+        "elementwise",
+    ),
+}
+
+
+def standardized(x, axes):
+    mean, variance = tf.nn.moments(x, axes, keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + 1e-5)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_rule_fires(name):
+    formula, weights, loops = RULES[name]
+    assert_agree(*with_gradients(formula, (5, 16, 14, 24), weights), loops)
+
+
+def test_what_has_no_loop_still_runs_on_every_core():
+    def formula(x, w):
+        return tf.concat([tf.sin(x), tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME")], 3)
+
+    function = with_gradients(formula, (5, 6, 6, 4), (3, 3, 4, 2))
+    assert_agree(*function, "shared", plain=True)
+    assert "plain" not in methods(*function)
 
 
 def test_shapes_that_do_not_fit_are_refused():
@@ -91,24 +151,16 @@ def test_empty_images():
     assert [y.shape for y in fast(function)(tf.ones([2, 8, 8, 4]))] == [(2, 0, 8, 4), (2, 4, 4, 0), (0,)]
 
 
-def test_tensorflow_convolves_where_it_hides_its_c_interface(monkeypatch):
-    monkeypatch.setattr(convolution, "AVAILABLE", False)
-    function, arguments = passes(nn.Conv2D(8), noise(4, 8, 8, 8))
-    assert "Conv2D" in operations(function, arguments)
-    assert_agree(function, arguments)
-
-
 @pytest.mark.parametrize("side", [8, 32])
 def test_the_largest_tiles_on_wide_positive_inputs(side):
     function, arguments = passes(nn.Conv2D(64), np.abs(noise(256 // side, side, side, 128)))
-    assert not any(name.startswith("Conv2D") for name in operations(function, arguments))
-    assert_agree(function, arguments)
+    assert_agree(function, arguments, "winograd", "winograd_filter_gradient")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(11))
 def test_pools_of_random_shapes_with_ties(seed):
     rng = np.random.default_rng(seed)
-    pool = nn.AvgPool if seed == 7 else nn.MaxPool
+    pool = nn.AvgPool if seed > 7 else nn.MaxPool
     layer = pool(2 + seed % 2, stride=2 if seed > 4 else None, padding=rng.choice(["SAME", "VALID"]))
     assert_agree(*passes(layer, rng.integers(-3, 1, (3, *rng.integers(3, 12, 2), 5))))
 
@@ -149,9 +201,10 @@ NETWORKS = {
 
 @pytest.mark.parametrize(("name", "batch"), [*((name, 7) for name in NETWORKS), ("norm", 1), ("own", 1)])
 def test_layers_in_a_row_on_uneven_chunks(name, batch, monkeypatch):
-    monkeypatch.setattr(convolution, "CHUNK", 2**12)
+    monkeypatch.setattr(schedule, "CACHED", 2**10)
+    monkeypatch.setattr(products, "PIXELS", 1)
     monkeypatch.setattr(convolution, "BLOCK", 3)
-    assert_agree(*passes(nn.Sequential(*NETWORKS[name]()), noise(batch, 9, 6, 3)))
+    assert_agree(*passes(nn.Sequential(*NETWORKS[name]()), noise(batch, 9, 6, 3)), plain=name == "own")
 
 
 @pytest.mark.parametrize("batch", [1, 4])
@@ -160,8 +213,12 @@ def test_inference(batch):
 
 
 @pytest.mark.parametrize(("batch", "inputs", "units"), [(33, 1500, 401), (1500, 129, 101)])
-def test_large_dense_layers(batch, inputs, units):
-    assert_agree(*passes(nn.Sequential(nn.Flatten(), nn.Dense(units)), noise(batch, 1, 1, inputs)))
+def test_large_dense_layers_are_shared_between_cores(batch, inputs, units, monkeypatch):
+    monkeypatch.setattr(emission, "cores", lambda: 2)
+    function, arguments = passes(nn.Sequential(nn.Flatten(), nn.Dense(units)), noise(batch, 1, 1, inputs))
+    assert_agree(function, arguments)
+    graph = fast(function).get_concrete_function(*arguments).graph.as_graph_def()
+    assert sum(node.op == "MatMul" for f in graph.library.function for node in f.node_def) == 5
 
 
 def test_batch_norm_keeps_a_tiny_spread_about_a_large_mean():
@@ -202,14 +259,12 @@ def test_variables_change_in_the_order_written():
 
 @pytest.mark.parametrize("cores", [1, 2, 3, 16])
 def test_chunks_cover_the_batch_on_any_number_of_cores(cores, monkeypatch):
-    monkeypatch.setattr(plan, "cores", lambda: cores)
+    monkeypatch.setattr(emission, "cores", lambda: cores)
     for batch in (2, 7, 32, 97, 100):
-        first, second = plan.chunk_sizes(batch, 3), plan.chunk_sizes(batch, 20)
-        assert sum(first) == batch and min(first) >= max(max(first) - 1, 1)
-        assert len(first) % min(cores, batch) == 0
-        parts = emission.regroup(tf.split(tf.range(batch), first), second)
-        assert tuple(map(len, parts)) == second
-        assert tf.concat(parts, 0).numpy().tolist() == list(range(batch))
+        shares = emission.core_shares(batch)
+        chunks = [size for share in shares for size in emission.chunk_sizes(share, 3)]
+        assert len(shares) == min(cores, batch) and max(shares) - min(shares) <= 1
+        assert sum(chunks) == batch and 0 < min(chunks) <= max(chunks) <= 7
     assert_agree(*passes(nn.Sequential(conv(), nn.BatchNorm(), conv()), noise(4, 5, 5, 3)))
 
 
@@ -218,8 +273,8 @@ def test_a_second_model_like_the_first_compiles_nothing_and_keeps_its_own_weight
         return nn.Sequential(conv(), nn.BatchNorm(), nn.SiLU())
 
     assert_agree(*passes(model(), noise(4, 5, 7, 3)))
-    compiled, second = len(warm_up.COMPILED), model()
+    compiled, second = compiler.compiled.cache_info().misses, model()
     function, arguments = passes(second, noise(4, 5, 7, 3))
     second.layers[1].gamma.assign(-second.layers[1].gamma)
     assert_agree(function, arguments)
-    assert len(warm_up.COMPILED) == compiled > 0
+    assert compiler.compiled.cache_info().misses == compiled > 0

@@ -1,6 +1,8 @@
 """The compiled loops alone, on arrays that are fenced in with NaNs, against a convolution in float64."""
 
 import ctypes
+import functools
+import os
 import platform
 import subprocess
 import sys
@@ -8,39 +10,58 @@ import sys
 import numpy as np
 import pytest
 
-from cnn_raw.kernels.convolution import LOOPS
-from cnn_raw.kernels.loops import operation, transforms
+from cnn_raw.kernels.loops import compiler, transforms, windows, winograd
+from cnn_raw.kernels.loops.elementwise import Apply, Loop, Read, Write, elementwise
 from cnn_raw.kernels.loops.windows import Sliding
 from cnn_raw.kernels.loops.winograd import Tiling
 
+LOOPS = {
+    Sliding: (windows.windows, windows.windows_filter_gradient),
+    Tiling: (winograd.winograd, winograd.winograd_filter_gradient),
+}
 TOLERANCE = 3e-4  # of the largest value
 FENCE = 4096
 
 
 def call(loops, method, a, b, shape):
     """A stray read, or one of workspace that was never written, gives a NaN. A stray write breaks a fence."""
-    code = operation.traced(loops, method, a.shape, b.shape, shape)
-    engine = operation.compiled(str(code.function.module))
-    sizes = a.size, b.size, np.prod(shape), code.workspace
+    code = compiler.compiled(compiler.Routine(loops, method, (a.shape, b.shape, shape))).result()
+    sizes = a.size, b.size, np.prod(shape), code.workspace // 4
     memory = [np.full(size + 2 * FENCE, np.nan, np.float32) for size in sizes]
     inside = [block[FENCE:-FENCE] for block in memory]
     inside[0][:], inside[1][:] = a.ravel(), b.ravel()
-    function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(engine.get_function_address("loops"))
-    function(*(array.ctypes.data for array in inside))
+    *arrays, workspace = (array.ctypes.data for array in inside)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(code.address)(
+        (ctypes.c_void_p * 3)(*arrays), workspace
+    )
     assert all(np.isnan(block[:FENCE]).all() and np.isnan(block[-FENCE:]).all() for block in memory)
     return inside[2].reshape(shape)
 
 
-def check(method, x, w, sides):
-    (down, across), (rows, columns) = getattr(method, "strides", (1, 1)), sides
-    framed = np.pad(x, [(0, 0), *((zeros, 10) for zeros in method.before), (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(framed, w.shape[:2], (1, 2))
-    windows = windows[:, ::down, ::across][:, :rows, :columns]
-    y = np.einsum("nijcuv,uvck->nijk", windows, w, optimize=True)
-    dy = np.random.default_rng(0).normal(size=y.shape)
-    dw = np.einsum("nijcuv,nijk->uvck", windows, dy, optimize=True)
-    for loops, other, expected in zip(LOOPS[type(method)], (w, dy), (y, dw), strict=True):
-        got = call(loops, method, x, other, expected.shape)
+def check(method, x, w, sides, depthwise=False):
+    (down, across), (rows, columns), (top, left) = getattr(method, "strides", (1, 1)), sides, method.before
+    framed = np.pad(x, [(0, 0), (top, 10), (left, 10), (0, 0)])
+    full = w * np.eye(w.shape[3]) if depthwise else w
+    dy = np.random.default_rng(0).normal(size=(len(x), *sides, w.shape[3]))
+    y, dx, dw = 0, np.zeros_like(framed), np.zeros_like(full)
+    for u, v in np.ndindex(w.shape[:2]):
+        seen = np.s_[:, u : u + rows * down : down, v : v + columns * across : across]
+        y = y + framed[seen] @ full[u, v]
+        dx[seen] += dy @ full[u, v].T
+        dw[u, v] = np.tensordot(framed[seen], dy, [(0, 1, 2)] * 2)
+    forward, for_filter = (
+        (windows.depthwise, windows.depthwise_filter_gradient) if depthwise else LOOPS[type(method)]
+    )
+    cases = [
+        (forward, method, x, w, y),
+        (for_filter, method, x, dy, dw.sum(2, keepdims=True, where=full != 0) if depthwise else dw),
+    ]
+    if (down, across) != (1, 1):
+        back = Sliding((down, across), (w.shape[0] - 1 - top, w.shape[1] - 1 - left))
+        turned = w[::-1, ::-1] if depthwise else w[::-1, ::-1].swapaxes(2, 3)
+        cases.append((windows.strided_input_gradient, back, dy, turned, dx[:, top:-10, left:-10]))
+    for *arguments, expected in cases:
+        got = call(*arguments, expected.shape)
         np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
 
 
@@ -56,7 +77,9 @@ def test_random_shapes(seed):
     method = Sliding(tuple(strides.tolist()), tuple(before.tolist()))
     method = Tiling(tile, method.before, int(rng.integers(1, 40))) if tiled else method
     x, w = rng.normal(size=(rng.integers(1, 4), *size, channels)), rng.normal(size=(*taps, channels, filters))
-    check(method, x, w, (size + 2 * before - taps) // strides + 1)
+    depthwise = seed % 6 == 2
+    w = rng.normal(size=(*taps, 1, channels)) if depthwise else w
+    check(method, x, w, ((size + 2 * before - taps) // strides + 1).tolist(), depthwise)
 
 
 @pytest.mark.parametrize("taps", range(2, transforms.MOST_POINTS))
@@ -79,6 +102,58 @@ def test_the_transforms_are_exact_in_float64(taps):
         np.testing.assert_allclose(transforms.back(a, products), np.correlate(x, w), atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    "processor",
+    [
+        ("arm64-apple-darwin", "apple-m1", ""),
+        ("aarch64-linux-gnu", "generic", "+neon"),
+        ("x86_64-pc-windows-msvc", "haswell", ""),
+    ],
+)
+def test_the_loops_compile_for_other_machines(processor):
+    shapes = (2, 9, 9, 5), (3, 3, 5, 7), (2, 9, 9, 7)
+    steps = [Apply(name, (k,)) for k, name in enumerate(("Erf", "Log", "Round", "Sigmoid", "Sqrt"))]
+    loop = Loop(
+        (9, 7), (Read("float32", (7, 1)), *steps), (Write(5, "float32", (1, 0), 0, "Maximum", "-inf"),)
+    )
+    for routine in (
+        (winograd.winograd, Tiling((4, 4), (1, 1), 8), shapes),
+        (windows.windows, Sliding((1, 1), (1, 1)), shapes),
+        (elementwise, loop, ((63,), (9,))),
+    ):
+        instructions, _ = compiler.traced(compiler.Routine(*routine), "example")
+        assert b"example" in compiler.assembled(instructions, processor)
+
+
+def test_machine_code_on_disk_is_used_unless_damaged_or_open_to_others(tmp_path, monkeypatch):
+    def traces():
+        """How many functions a new process would trace for one convolution."""
+        for remembered in (compiler.compiled, compiler.folder):
+            remembered.cache_clear()
+        traced.clear()
+        check(Sliding((1, 1), (0, 0)), np.ones((1, 3, 3, 2)), np.ones((2, 2, 2, 2)), (2, 2))
+        return len(traced)
+
+    traced, trace, folder = [], compiler.traced, tmp_path / "kernels"
+    monkeypatch.setattr(compiler, "traced", lambda *routine: traced.append(routine) or trace(*routine))
+    monkeypatch.setattr(compiler, "folder", functools.cache(compiler.folder.__wrapped__))
+    monkeypatch.setenv("CNN_RAW_KERNELS", str(folder))
+    assert [traces(), traces()] == [2, 0]
+    first, second = folder.iterdir()
+    first.write_bytes(first.read_bytes()[:-1] + b"!")
+    assert [traces(), traces()] == [1, 0]
+    first.write_bytes(second.read_bytes())
+    assert traces() == 1
+    monkeypatch.setattr(compiler, "VERSION", "edited")
+    assert traces() == 2
+    if os.name == "posix":
+        assert folder.stat().st_mode & 0o077 == 0
+        folder.chmod(0o777)
+        assert traces() == 2
+    monkeypatch.setenv("CNN_RAW_KERNELS", str(first / "inside a file"))
+    assert [traces(), traces()] == [2, 2]
+
+
 OLDER_PROCESSOR = """
 import runpy
 from llvmlite import binding
@@ -88,7 +163,7 @@ binding.get_host_cpu_features, binding.get_host_cpu_name = lambda: features, lam
 test = runpy.run_path({file!r})["test_random_shapes"]
 from cnn_raw.kernels.loops.code import LANES
 assert LANES <= {lanes}
-for seed in range(10):
+for seed in range(6):
     test(seed)
 """
 

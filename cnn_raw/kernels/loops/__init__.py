@@ -1,1 +1,1 @@
-"""Convolutions as Python loops over vectors of channels, which LLVM compiles for this processor."""
+"""Loops over vectors of channels, written in Python, which LLVM compiles for this processor."""

@@ -1,76 +1,78 @@
 """The memory that traced loops read and write, a vector at a time."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
 
-from cnn_raw.kernels.loops.code import (
-    FLOAT,
-    INT,
-    LANES,
-    LONG,
-    POINTER,
-    VECTOR,
-    VOID,
-    Code,
-    Index,
-    Position,
-    Vector,
-)
+from cnn_raw.kernels.loops.code import LANES, TYPES, Code, Index, Position, Vector
 
 LINE = 16  # floats in a line of the cache
+VECTOR = f"<{LANES} x float>"
 
 
 def padded(channels: int) -> int:
     return math.ceil(channels / LANES) * LANES
 
 
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """How many elements apart the neighbours along each axis are."""
+    return tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))
+
+
 class Array:
-    """Floats in row-major order. `array[..., c]` is the channels from c on, with zeros after the last."""
+    """Numbers in row-major order. `array[..., c]` is the channels from c on, with zeros after the last."""
 
-    def __init__(self, code: Code, start: ir.Value, shape: tuple[int, ...]) -> None:
-        self.code, self.start, self.shape = code, start, shape
-        self.strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]
+    def __init__(self, code: Code, start: str, shape: Sequence[int], dtype: str = "float32") -> None:
+        self.code, self.start, self.shape, self.dtype = code, start, tuple(shape), dtype
+        self.strides = list(row_major(shape))
+        self.stored = "uint8" if dtype == "bool" else dtype
 
-    def address(self, index: tuple[Index, ...], writing: bool = False) -> ir.Value:
+    def address(self, index: Sequence[Index], writing: bool = False) -> str:
         offset = sum(i * stride for i, stride in zip(index, self.strides, strict=True))
         address = self.start
-        if isinstance(offset, Position):
-            address, offset = self.code.once("gep", address, offset.variable), offset.constant
-        return self.code.once("gep", address, offset) if offset else address
+        for part in (offset.variable, offset.constant) if isinstance(offset, Position) else (offset,):
+            if part:
+                address = self.code.once(f"getelementptr {TYPES[self.stored]}, ptr {address}, i64 {part}")
+        return address
 
-    def lanes(self, channel: Index) -> ir.Value:
+    def load(self, index: Sequence[Index], lanes: int) -> Vector:
+        instruction = f"load <{lanes} x {TYPES[self.stored]}>, ptr {self.address(index)}, align 1"
+        value = Vector(self.code, self.code.emit(instruction), self.stored, lanes)
+        return value.differs(0) if self.dtype == "bool" else value
+
+    def store(self, index: Sequence[Index], value: Vector) -> None:
+        value = value.convert("zext", self.stored) if self.dtype == "bool" else value
+        self.code.lines.append(f"store {value}, ptr {self.address(index, writing=True)}, align 1")
+
+    def one(self, *index: Index, lanes: int = LANES) -> Vector:
+        """A single element, in every lane."""
+        return self.load(index, 1).pick([0] * lanes)
+
+    def mask(self, channel: Index) -> str:
         """Which lanes hold a channel."""
-        code, left = self.code, self.code.integer(channel * -1 + self.shape[-1])
-        if (key := ("lanes", left)) not in code.known:
-            left = code.spread(code.builder.trunc(left, INT))
-            code.known[key] = code.builder.icmp_signed("<", left.type(list(range(LANES))), left)
-        return code.known[key]
+        code, name = self.code, f"llvm.get.active.lane.mask.v{LANES}i1.i32"
+        first = code.once(f"trunc i64 {channel} to i32")
+        if (key := f"{name} {first} {self.shape[-1]}") not in code.known:
+            code.known[key] = code.call(f"<{LANES} x i1>", name, f"i32 {first}", f"i32 {self.shape[-1]}")
+        return f"<{LANES} x i1> {code.known[key]}"
 
     def __getitem__(self, index: tuple[Index, ...]) -> Vector:
-        code, address = self.code, self.address(index)
         if self.shape[-1] % LANES == 0:
-            return Vector(code, code.builder.load(address, align=4, typ=VECTOR))
-        some = address, INT(4), self.lanes(index[-1]), VECTOR(None)
-        return Vector(code, code.call(f"llvm.masked.load.v{LANES}f32.p0", VECTOR, *some))
+            return self.load(index, LANES)
+        some = f"ptr {self.address(index)}", "i32 4", self.mask(index[-1]), f"{VECTOR} zeroinitializer"
+        return Vector(self.code, self.code.call(VECTOR, f"llvm.masked.load.v{LANES}f32.p0", *some))
 
     def __setitem__(self, index: tuple[Index, ...], value: Vector) -> None:
-        code, address = self.code, self.address(index, writing=True)
         if self.shape[-1] % LANES == 0:
-            code.builder.store(value.llvm, address, align=4)
+            self.store(index, value)
         else:
-            code.call(
-                f"llvm.masked.store.v{LANES}f32.p0", VOID, value.llvm, address, INT(4), self.lanes(index[-1])
-            )
-
-    def one(self, *index: Index) -> Vector:
-        """A single element, in every lane."""
-        return Vector(self.code, self.code.spread(self.code.builder.load(self.address(index), typ=FLOAT)))
+            some = f"ptr {self.address(index, writing=True)}", "i32 4", self.mask(index[-1])
+            self.code.call("void", f"llvm.masked.store.v{LANES}f32.p0", str(value), *some)
 
     def view(self, corner: tuple[Index, ...], *axes: tuple[int, int]) -> "Array":
         """The same memory from `corner` on, with a (size, stride) for each axis."""
-        view = Array(self.code, self.address(corner), tuple(size for size, _ in axes))
+        view = Array(self.code, self.address(corner), [size for size, _ in axes], self.dtype)
         view.strides = [stride for _, stride in axes]
         return view
 
@@ -79,8 +81,13 @@ class Array:
         corner = first, *[0] * (len(self.shape) - 1)
         return self.view(corner, *zip(self.shape[1:], self.strides[1:], strict=True))
 
+    def reshaped(self, *shape: int) -> "Array":
+        return Array(self.code, self.start, shape, self.dtype)
+
     def clear(self) -> None:
-        self.code.call("memset", POINTER, self.start, INT(0), LONG(self.shape[0] * self.strides[0] * 4))
+        self.code.call(
+            "ptr", "memset", f"ptr {self.start}", "i32 0", f"i64 {self.shape[0] * self.strides[0] * 4}"
+        )
 
 
 class Endless(Array):
@@ -90,24 +97,23 @@ class Endless(Array):
         super().__init__(images.code, images.start, images.shape)
         self.spare = table(self.code, np.zeros(LANES)).start, scratch(self.code, 1, LANES).start
 
-    def address(self, index: tuple[Index, ...], writing: bool = False) -> ir.Value:
+    def address(self, index: Sequence[Index], writing: bool = False) -> str:
         code, pairs = self.code, zip(index[:3], self.shape, strict=False)
-        n, i, j = (code.once("icmp_unsigned", "<", code.integer(k), size) for k, size in pairs)
-        inside = code.once("and_", code.once("and_", n, i), j)
-        return code.builder.select(inside, super().address(index), self.spare[writing])
+        n, i, j = (code.once(f"icmp ult i64 {k}, {size}") for k, size in pairs)
+        inside = code.once(f"and i1 {code.once(f'and i1 {n}, {i}')}, {j}")
+        return code.emit(f"select i1 {inside}, ptr {super().address(index)}, ptr {self.spare[writing]}")
 
 
 def scratch(code: Code, *shape: int) -> Array:
     """Not cleared. Its planes are an odd number of lines apart, or they would evict one another."""
-    start = code.once("gep", code.function.args[-1], code.workspace)
-    array = Array(code, start, shape)
+    array = Array(code, code.once(f"getelementptr float, ptr %workspace, i64 {code.workspace}"), shape)
     array.strides[0] = (math.ceil(array.strides[0] / LINE) | 1) * LINE
     code.workspace += shape[0] * array.strides[0]
     return array
 
 
 def table(code: Code, values: np.ndarray) -> Array:
-    kind, module = ir.ArrayType(FLOAT, values.size), code.function.module
-    start = ir.GlobalVariable(module, kind, module.get_unique_name("table"))
-    start.initializer, start.global_constant, start.type = kind(values.ravel().tolist()), True, POINTER
-    return Array(code, start, values.shape)
+    name, numbers = f"@table{len(code.preamble)}", values.astype(np.float32).view(np.int32).ravel()
+    listed = ", ".join(f"i32 {number}" for number in numbers)
+    code.preamble[f"{name} = private constant [{numbers.size} x i32] [{listed}]"] = None
+    return Array(code, name, values.shape)

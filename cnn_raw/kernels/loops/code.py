@@ -5,19 +5,17 @@ Python's own loops are unrolled.
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
 
-from llvmlite import binding, ir
+import numpy as np
+from llvmlite import binding
 
 FEATURES = binding.get_host_cpu_features()
 LANES = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4  # floats in a register
 REGISTERS = 16 if FEATURES.get("sse2") and LANES < 16 else 32
-INT, LONG, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
-POINTER, VOID = ir.PointerType(), ir.VoidType()
-VECTOR = ir.VectorType(FLOAT, LANES)
-constant = functools.cache(VECTOR)  # spelling one out takes a while
+TYPES = {"float32": "float", "int32": "i32", "uint32": "i32", "uint8": "i8", "bool": "i1"}  # in LLVM's words
 Index: TypeAlias = "Position | int"
 
 
@@ -26,70 +24,175 @@ class Position:
     """An integer that is known only when the loops run: variable + constant. Neighbours share the first."""
 
     code: "Code"
-    variable: ir.Value
+    variable: str
     constant: int = 0
 
     def __add__(self, other: Index) -> "Position":
         if isinstance(other, int):
             return Position(self.code, self.variable, self.constant + other)
-        both = self.code.once("add", self.variable, other.variable)
+        both = self.code.once(f"add i64 {self.variable}, {other.variable}")
         return Position(self.code, both, self.constant + other.constant)
 
-    def __mul__(self, factor: int) -> "Position":
-        return Position(self.code, self.code.once("mul", self.variable, factor), self.constant * factor)
+    def __mul__(self, factor: int) -> Index:
+        if factor in (0, 1):
+            return self if factor else 0
+        return Position(
+            self.code, self.code.once(f"mul i64 {self.variable}, {factor}"), self.constant * factor
+        )
 
     def __divmod__(self, divisor: int) -> tuple["Position", ...]:
         code = self.code
-        return tuple(Position(code, code.once(op, code.integer(self), divisor)) for op in ("udiv", "urem"))
+        return tuple(Position(code, code.once(f"{op} i64 {self}, {divisor}")) for op in ("udiv", "urem"))
+
+    def __str__(self) -> str:
+        return self.code.once(f"add i64 {self.variable}, {self.constant}") if self.constant else self.variable
 
     __radd__ = __add__
 
 
-def arithmetic(name: str) -> Callable[["Vector", "Vector"], "Vector"]:
-    def method(a: "Vector", b: "Vector") -> "Vector":  # "contract" makes one instruction of a * b + c
-        return Vector(a.code, getattr(a.code.builder, name)(a.llvm, b.llvm, flags=["contract"]))
+def operator(*instructions: str, result: str = "", swap: bool = False) -> Callable[..., "Vector"]:
+    """A method of `Vector`, from its instruction for floats, for signed integers and for the others."""
+
+    def method(a: "Vector", other: "Vector | float") -> "Vector":
+        instruction = instructions[min({"float32": 0, "int32": 1}.get(a.dtype, 2), len(instructions) - 1)]
+        if a.code.contract and instruction in ("fadd", "fsub", "fmul"):
+            instruction += " contract"
+        first, second = (a.like(other), a) if swap else (a, a.like(other))
+        return a.new(f"{instruction} {first}, {second.name}", result)
 
     return method
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Vector:
-    """LANES floats: neighbouring channels of one pixel."""
+    """Neighbouring channels of one pixel. A Python number beside it stands in every lane."""
 
     code: "Code"
-    llvm: ir.Value
+    name: str
+    dtype: str = "float32"
+    lanes: int = LANES
 
-    __add__, __sub__, __mul__ = arithmetic("fadd"), arithmetic("fsub"), arithmetic("fmul")
+    __add__ = __radd__ = operator("fadd", "add")
+    __sub__, __rsub__ = operator("fsub", "sub"), operator("fsub", "sub", swap=True)
+    __mul__ = operator("fmul", "mul")
+    __truediv__, __rtruediv__ = operator("fdiv"), operator("fdiv", swap=True)
+    __and__, __or__, __xor__ = operator("and"), operator("or"), operator("xor")
+    __lshift__, __rshift__ = operator("shl"), operator("", "ashr", "lshr")
+    __lt__ = operator("fcmp olt", "icmp slt", "icmp ult", result="bool")
+    __le__ = operator("fcmp ole", "icmp sle", "icmp ule", result="bool")
+    __gt__ = operator("fcmp ogt", "icmp sgt", "icmp ugt", result="bool")
+    __ge__ = operator("fcmp oge", "icmp sge", "icmp uge", result="bool")
+    equals = operator("fcmp oeq", "icmp eq", result="bool")
+    differs = operator("fcmp une", "icmp ne", result="bool")
 
     def __rmul__(self, factor: float) -> "Vector":
-        return self if factor == 1 else self * Vector(self.code, constant(factor))
+        return self if factor == 1 else self * factor
+
+    def __neg__(self) -> "Vector":
+        return self.new(f"fneg {self}") if self.dtype == "float32" else 0 - self
+
+    def __str__(self) -> str:
+        return f"{self.type()} {self.name}"
+
+    def type(self, dtype: str = "") -> str:
+        return f"<{self.lanes} x {TYPES[dtype or self.dtype]}>"
+
+    def new(self, instruction: str, dtype: str = "") -> "Vector":
+        return Vector(self.code, self.code.emit(instruction), dtype or self.dtype, self.lanes)
+
+    def like(self, value: "Vector | float") -> "Vector":
+        return value if isinstance(value, Vector) else self.code.constant(value, self.dtype, self.lanes)
+
+    def convert(self, instruction: str, dtype: str) -> "Vector":
+        return self.new(f"{instruction} {self} to {self.type(dtype)}", dtype)
+
+    def intrinsic(self, name: str, *others: "Vector | float") -> "Vector":
+        """One of LLVM's own functions of floats."""
+        arguments = [str(self.like(value)) for value in (self, *others)]
+        result = self.code.call(self.type(), f"llvm.{name}.v{self.lanes}f32", *arguments)
+        return Vector(self.code, result, self.dtype, self.lanes)
+
+    def pick(self, lanes: Sequence[int]) -> "Vector":
+        places = f"<{len(lanes)} x i32> <{', '.join(f'i32 {k}' for k in lanes)}>"
+        picked = self.code.emit(f"shufflevector {self}, {self.type()} poison, {places}")
+        return Vector(self.code, picked, self.dtype, len(lanes))
 
 
 class Code:
-    """One function that is being traced. Its arguments are addresses."""
+    """One function that is being traced."""
 
-    def __init__(self, module: ir.Module, name: str, arguments: int) -> None:
-        self.function = ir.Function(module, ir.FunctionType(VOID, [POINTER] * arguments), name)
-        self.builder = ir.IRBuilder(self.function.append_basic_block())
-        self.known: dict[tuple, ir.Value] = {}
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.preamble: dict[str, None] = {}  # the functions and tables that it uses
+        self.known: dict[str, str] = {}
+        self.block = self.label()
         self.workspace = 0  # how many floats its large arrays take
+        self.contract = True  # whether a * b + c may round only once
 
-    def range(self, stop: int, step: int = 1) -> Iterator[Index]:
+    def module(self, name: str, parameters: str) -> str:
+        return "\n".join(
+            [*self.preamble, f"define void @{name}({parameters}) nounwind {{", *self.lines, "ret void }"]
+        )
+
+    def emit(self, instruction: str) -> str:
+        """Records an instruction, and returns the name of its result."""
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def once(self, instruction: str) -> str:
+        """An instruction without side effects. Every loop runs at least once, so an earlier one serves."""
+        if instruction not in self.known:
+            self.known[instruction] = self.emit(instruction)
+        return self.known[instruction]
+
+    def call(self, result: str, function: str, *arguments: str) -> str:
+        """Each argument is a type and a name."""
+        types = ", ".join(a[: a.index(">") + 1] if a[0] == "<" else a.split()[0] for a in arguments)
+        self.preamble[f"declare {result} @{function}({types})"] = None
+        instruction = f"call {result} @{function}({', '.join(arguments)})"
+        if result != "void":
+            return self.emit(instruction)
+        self.lines.append(instruction)
+        return ""
+
+    def constant(self, value: float, dtype: str = "float32", lanes: int = LANES) -> Vector:
+        text = f"0x{struct.pack('>d', np.float32(value)).hex()}" if dtype == "float32" else int(value)
+        return Vector(self, f"splat ({TYPES[dtype]} {text})", dtype, lanes)
+
+    def label(self) -> str:
+        """Starts a block of instructions. The line before it may jump to `next_label`."""
+        self.block = f"b{len(self.lines)}"
+        self.lines.append(f"{self.block}:")
+        return self.block
+
+    def next_label(self) -> str:
+        return f"label %b{len(self.lines) + 1}"
+
+    def range(self, stop: Index, step: int = 1) -> Iterator[Index]:
         """0, step, 2 * step, ... below `stop`."""
-        if stop <= step:
+        if isinstance(stop, int) and stop <= step:
             yield from range(0, stop, step)
             return
-        builder = self.builder
-        before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-        builder.branch(body)
-        builder.position_at_end(body)
-        counter = builder.phi(LONG)
-        counter.add_incoming(LONG(0), before)
+        before = self.block
+        self.lines.append(f"br {self.next_label()}")
+        body, line = self.label(), len(self.lines)
+        counter = self.emit(f"phi i64 [0, %{before}]")
         yield Position(self, counter)
-        following = builder.add(counter, LONG(step))
-        counter.add_incoming(following, builder.block)
-        builder.cbranch(builder.icmp_signed("<", following, LONG(stop)), body, after)
-        builder.position_at_end(after)
+        following = self.emit(f"add nuw nsw i64 {counter}, {step}")
+        self.lines[line] += f", [{following}, %{self.block}]"
+        more = self.emit(f"icmp slt i64 {following}, {stop}")
+        self.lines.append(f"br i1 {more}, label %{body}, {self.next_label()}")
+        self.label()
+
+    def grid(self, *sizes: int) -> Iterator[tuple[Index, ...]]:
+        """Nested loops, the last innermost."""
+        if not sizes:
+            yield ()
+            return
+        for i in self.range(sizes[0]):
+            for rest in self.grid(*sizes[1:]):
+                yield i, *rest
 
     def sums(
         self, sizes: tuple[int, ...], add: Callable, totals: list[Vector], *outer: Index
@@ -99,35 +202,16 @@ class Code:
             return add(totals, *outer)
         if sizes[0] == 1:
             return self.sums(sizes[1:], add, totals, *outer, 0)
-        before, start = self.builder.block, totals
+        before = self.block
         for i in self.range(sizes[0]):
-            carried = [self.builder.phi(VECTOR) for _ in start]
-            totals = self.sums(sizes[1:], add, [Vector(self, phi) for phi in carried], *outer, i)
-            for phi, first, following in zip(carried, start, totals, strict=True):
-                phi.add_incoming(first.llvm, before)
-                phi.add_incoming(following.llvm, self.builder.block)
+            first = len(self.lines)
+            carried = [total.new(f"phi {total.type()} [{total.name}, %{before}]") for total in totals]
+            totals = self.sums(sizes[1:], add, carried, *outer, i)
+            for line, total in enumerate(totals, first):
+                self.lines[line] += f", [{total.name}, %{self.block}]"
         return totals
 
-    def once(self, instruction: str, *arguments: Any) -> ir.Value:
-        """An instruction without side effects. Every loop runs at least once, so an earlier one serves."""
-        key = instruction, *arguments
-        if key not in self.known:
-            first, *rest = (LONG(a) if isinstance(a, int) else a for a in arguments)
-            if instruction == "gep":  # LLVM's name for an address plus an offset
-                self.known[key] = self.builder.gep(first, rest, source_etype=FLOAT)
-            else:
-                self.known[key] = getattr(self.builder, instruction)(first, *rest)
-        return self.known[key]
 
-    def integer(self, index: Index) -> ir.Value:
-        return LONG(index) if isinstance(index, int) else self.once("add", index.variable, index.constant)
-
-    def spread(self, element: ir.Value) -> ir.Value:
-        """The element in every lane."""
-        empty = ir.VectorType(element.type, LANES)(ir.Undefined)
-        first = self.builder.insert_element(empty, element, INT(0))
-        return self.builder.shuffle_vector(first, empty, ir.VectorType(INT, LANES)(None))
-
-    def call(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        module, kind = self.function.module, ir.FunctionType(result, [a.type for a in arguments])
-        return self.builder.call(module.globals.get(name) or ir.Function(module, kind, name), arguments)
+def largest_divisor(number: int, limit: float) -> int:
+    """The size of equal blocks that cover `number`."""
+    return next(k for k in range(max(min(number, int(limit)), 1), 0, -1) if number % k == 0)

@@ -1,123 +1,170 @@
-"""Compiles traced loops, and hands them to TensorFlow as an operation, through its C interface."""
+"""The one operation that is added to TensorFlow, through its C interface: it calls compiled loops in turn."""
 
 import ctypes
 import functools
 import math
+import re
+import sys
 import uuid
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
-from llvmlite import binding, ir
+from llvmlite import binding
 from tensorflow.python import _pywrap_tensorflow_internal
 
-from cnn_raw.kernels.loops.arrays import Array
-from cnn_raw.kernels.loops.code import FEATURES, INT, LONG, POINTER, VOID, Code
+from cnn_raw.kernels.loops import compiler
+from cnn_raw.kernels.loops.code import Code, Position
 
-TENSORFLOW = ctypes.CDLL(_pywrap_tensorflow_internal.__file__)
-AVAILABLE = hasattr(TENSORFLOW, "TF_NewKernelBuilder")  # a build may keep its C interface to itself
-MISFIT = b"a convolution's input is not of its static shape\0"
-COMPILER = ThreadPoolExecutor(1)  # starts its thread when first used
-ENGINES: list[Future] = []  # they own the machine code, which TensorFlow may call until the process ends
-
-
-def run(loops: Callable, settings: Any, a: tf.Tensor, b: tf.Tensor, shape: tuple[int, ...]) -> tf.Tensor:
-    """What loops(code, settings, a, b, result) writes, in float32. Call `finish` before running the graph."""
-    name = operation(loops, settings, tuple(a.shape), tuple(b.shape), shape)
-    result = tf.compat.v1.get_default_graph().create_op(name, [a, b], [tf.float32] * 2).outputs[0]
-    result.set_shape(shape)
-    return result
+LIBRARY = Path(_pywrap_tensorflow_internal.__file__)
+TENSORFLOW = ctypes.CDLL(
+    str(LIBRARY.with_name("_pywrap_tensorflow_common.dll") if sys.platform == "win32" else LIBRARY)
+)
+MISFIT = "an input of the fast kernels is not of its static shape"
 
 
-def finish() -> None:
-    """Waits for the compiler."""
-    for engine in ENGINES:
-        engine.result()
+class Call(NamedTuple):
+    address: int
+    places: list[tuple[int, int]]  # of its workspace and each array: a tensor's number, and bytes into it
+
+
+def program(
+    inputs: Sequence[int], outputs: Sequence[tuple[tuple[int, ...], str]], calls: Sequence[Call]
+) -> tf.Tensor:
+    """The table that `driver` reads, from the inputs' bytes and the outputs' shapes and types.
+
+    Tensors are numbered from 0: the table itself, the inputs, and then the outputs.
+    """
+    table = [
+        1 + len(inputs) + len(outputs),
+        max(len(call.places) for call in calls),
+        1 + len(inputs),
+        0,
+        *inputs,
+    ]
+    for shape, name in outputs:
+        dtype = tf.as_dtype(name)
+        table += [dtype.as_datatype_enum, math.prod(shape) * dtype.size, len(shape), *shape]
+    table.append(len(calls))
+    for address, places in calls:
+        table += [address, len(places), *(number for place in places for number in place)]
+    table[3] = 8 * len(table)
+    return tf.constant(np.array(table, np.int64))
+
+
+def run(
+    table: tf.Tensor, inputs: Sequence[tf.Tensor], outputs: Sequence[tuple[tuple[int, ...], str]]
+) -> list[tf.Tensor]:
+    """Adds the operation to the graph that is being built."""
+    types = [x.dtype for x in inputs], [tf.as_dtype(name) for _, name in outputs]
+    attributes = {
+        side: tf.compat.v1.AttrValue(list={"type": [dtype.as_datatype_enum for dtype in dtypes]})
+        for side, dtypes in zip(("Tin", "Tout"), types, strict=True)
+    }
+    op = tf.compat.v1.get_default_graph().create_op(
+        registered(), [table, *inputs], types[1], name="Loops", attrs=attributes
+    )
+    for tensor, (shape, _) in zip(op.outputs, outputs, strict=True):
+        tensor.set_shape(shape)
+    return op.outputs
+
+
+def driver(code: Code) -> None:
+    """The function that TensorFlow calls. It gets the inputs, allocates the outputs, and makes the calls."""
+    emit, call, context = code.emit, code.call, "ptr %context"
+    status, cursor, slot = f"ptr {call('ptr', 'TF_NewStatus')}", emit("alloca ptr"), emit("alloca ptr")
+    code.preamble[f'@misfit = private constant [{len(MISFIT) + 1} x i8] c"{MISFIT}\\00"'] = None
+
+    def load(kind: str, array: str, k: object = 0) -> str:
+        return emit(f"load {kind}, ptr {emit(f'getelementptr {kind}, ptr {array}, i64 {k}')}")
+
+    def store(pointer: str, array: str, k: object = 0) -> None:
+        code.lines.append(f"store ptr {pointer}, ptr {emit(f'getelementptr ptr, ptr {array}, i64 {k}')}")
+
+    def skip(count: object) -> str:
+        """Moves on in the table, and returns where it was."""
+        here = load("ptr", cursor)
+        store(emit(f"getelementptr i64, ptr {here}, i64 {count}"), cursor)
+        return here
+
+    def read() -> str:
+        return load("i64", skip(1))
+
+    def int32(number: object) -> str:
+        return f"i32 {emit(f'trunc i64 {number} to i32')}"
+
+    def get_input(k: object) -> str:
+        call("void", "TF_GetInput", context, int32(k), f"ptr {slot}", status)
+        return load("ptr", slot)
+
+    def data(tensor: str) -> str:
+        """TensorFlow holds the memory until the operation ends, so the handle can go."""
+        address = call("ptr", "TF_TensorData", f"ptr {tensor}")
+        call("void", "TF_DeleteTensor", f"ptr {tensor}")
+        return address
+
+    def leave_if(condition: str, label: str) -> None:
+        code.lines.append(f"br i1 {emit(condition)}, label %{label}, {code.next_label()}")
+        code.label()
+
+    store(data(get_input(0)), cursor)
+    tensors, places, inputs = read(), read(), read()
+    starts, arrays = emit(f"alloca ptr, i64 {tensors}"), emit(f"alloca ptr, i64 {places}")
+    for k in code.range(
+        Position(code, inputs)
+    ):  # a static shape may be wrong, and the loops would not notice
+        tensor = get_input(k)
+        size = call("i64", "TF_TensorByteSize", f"ptr {tensor}")
+        store(data(tensor), starts, k)
+        leave_if(f"icmp ne i64 {size}, {read()}", "misfit")
+    for k in code.range(Position(code, emit(f"sub i64 {tensors}, {inputs}"))):
+        dtype, size, rank = read(), read(), read()
+        described = int32(k), int32(dtype), f"ptr {skip(rank)}", int32(rank), f"i64 {size}"
+        tensor = call("ptr", "TF_AllocateOutput", context, *described, status)
+        leave_if(f"icmp ne i32 {call('i32', 'TF_GetCode', status)}, 0", "failed")  # out of memory
+        store(data(tensor), starts, k + Position(code, inputs))
+    for _ in code.range(Position(code, read())):
+        function = load("ptr", skip(1))
+        for k in code.range(Position(code, read())):
+            start = load("ptr", starts, read())
+            store(emit(f"getelementptr i8, ptr {start}, i64 {read()}"), arrays, k)
+        after_workspace = emit(f"getelementptr ptr, ptr {arrays}, i64 1")
+        code.lines.append(f"call void {function}(ptr {after_workspace}, ptr {load('ptr', arrays)})")
+    code.lines += ["br label %done", "misfit:"]
+    call("void", "TF_SetStatus", status, f"i32 {tf.errors.INVALID_ARGUMENT}", "ptr @misfit")
+    code.lines += ["br label %failed", "failed:"]
+    call("void", "TF_OpKernelContext_Failure", context, status)
+    code.lines += ["br label %done", "done:"]
+    call("void", "TF_DeleteStatus", status)
 
 
 @functools.cache
-def operation(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> str:
-    """The name of a new operation. It compiles on another core, while tracing goes on."""
-    name, code = loops.__name__.title().replace("_", "") + uuid.uuid4().hex, traced(loops, settings, *shapes)
-    wrap(code, *shapes)
-    declare(name)
-    ENGINES.append(COMPILER.submit(implement, name, str(code.function.module)))
-    return name
+def registered() -> str:
+    """The operation's name, which no other process knows: its tables hold addresses."""
+    name, code = f"Loops{uuid.uuid4().hex}", Code()
+    driver(code)
+    instructions = code.module(name, "ptr %kernel, ptr %context")
+    for function in set(re.findall(r"@(TF_\w+)", instructions)):
+        binding.add_symbol(function, ctypes.cast(TENSORFLOW[function], ctypes.c_void_p).value)
+    compute = compiler.COMPILER.submit(lambda: compiler.load(name, compiler.assembled(instructions))).result()
 
-
-def traced(loops: Callable, settings: Any, *shapes: tuple[int, ...]) -> Code:
-    """The function loops(a, b, result, workspace)."""
-    code = Code(ir.Module(), "loops", 4)
-    loops(code, settings, *(Array(code, *pair) for pair in zip(code.function.args, shapes, strict=False)))
-    code.builder.ret_void()
-    return code
-
-
-def wrap(loops: Code, *shapes: tuple[int, ...]) -> None:
-    """Adds the function that TensorFlow calls. The workspace is a second output, which nothing reads."""
-    code = Code(loops.function.module, "compute", 2)
-    builder, call, context = code.builder, code.call, code.function.args[1]
-    status, slot = call("TF_NewStatus", POINTER), builder.alloca(LONG, 8)
-    tensors: list[ir.Value] = []
-    slot.type = POINTER
-
-    def end() -> None:
-        for tensor in tensors:
-            call("TF_DeleteTensor", VOID, tensor)
-        call("TF_DeleteStatus", VOID, status)
-        builder.ret_void()
-
-    for k, shape in enumerate(shapes[:2]):  # a static shape may be wrong, and the loops would not notice
-        call("TF_GetInput", VOID, context, INT(k), slot, status)
-        tensors.append(builder.load(slot, typ=POINTER))
-        size = call("TF_TensorElementCount", LONG, tensors[-1])
-        with builder.if_then(builder.icmp_signed("!=", size, LONG(math.prod(shape)))):
-            builder.store(ir.ArrayType(ir.IntType(8), len(MISFIT))(bytearray(MISFIT)), slot)
-            call("TF_SetStatus", VOID, status, INT(tf.errors.INVALID_ARGUMENT), slot)
-            call("TF_OpKernelContext_Failure", VOID, context, status)
-            end()
-    for k, shape in enumerate((shapes[2], (loops.workspace,))):
-        builder.store(ir.ArrayType(LONG, len(shape))(list(shape)), slot)
-        described = INT(tf.float32.as_datatype_enum), slot, INT(len(shape)), LONG(4 * math.prod(shape))
-        output = call("TF_AllocateOutput", POINTER, context, INT(k), *described, status)
-        with builder.if_then(builder.icmp_signed("!=", call("TF_GetCode", INT, status), INT(0))):
-            call("TF_OpKernelContext_Failure", VOID, context, status)  # out of memory
-            end()
-        tensors.append(output)
-    builder.call(loops.function, [call("TF_TensorData", POINTER, tensor) for tensor in tensors])
-    end()
-
-
-def declare(name: str) -> None:
     definition = call_c("TF_NewOpDefinitionBuilder", name.encode())
-    for side, tensor in (("Input", "a"), ("Input", "b"), ("Output", "result"), ("Output", "workspace")):
-        call_c(f"TF_OpDefinitionBuilderAdd{side}", definition, f"{tensor}: float".encode())
+    parts = {
+        "Attr": (b"Tin: list(type) >= 0", b"Tout: list(type)"),
+        "Input": (b"table: int64", b"inputs: Tin"),
+        "Output": (b"outputs: Tout",),
+    }
+    for part, entries in parts.items():
+        for entry in entries:
+            call_c(f"TF_OpDefinitionBuilderAdd{part}", definition, entry)
     unknown = TENSORFLOW.TF_ShapeInferenceContextSetUnknownShape
     call_c("TF_OpDefinitionBuilderSetShapeInferenceFunction", definition, unknown)
     register("TF_RegisterOpDefinition", definition)
-
-
-def compiled(instructions: str) -> binding.ExecutionEngine:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    target = binding.Target.from_triple(binding.get_process_triple())
-    machine = target.create_target_machine(binding.get_host_cpu_name(), FEATURES.flatten(), jit=True)
-    module = binding.parse_assembly(instructions)
-    for function in module.functions:
-        if function.name.startswith("TF_"):
-            binding.add_symbol(function.name, ctypes.cast(TENSORFLOW[function.name], ctypes.c_void_p).value)
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine
-
-
-def implement(name: str, instructions: str) -> binding.ExecutionEngine:
-    engine = compiled(instructions)
-    compute = ctypes.c_void_p(engine.get_function_address("compute"))
-    kernel = call_c("TF_NewKernelBuilder", name.encode(), b"CPU", None, compute, None)
+    kernel = call_c("TF_NewKernelBuilder", name.encode(), b"CPU", None, ctypes.c_void_p(compute), None)
     register("TF_RegisterKernelBuilder", name.encode(), kernel)
-    return engine
+    return name
 
 
 def register(function: str, *arguments: Any) -> None:

@@ -2,6 +2,7 @@
 
 Along one axis, m outputs of a filter of r taps are A.T @ ((G @ w) * (B @ x)): m + r - 1 products, not m * r.
 G and A evaluate polynomials at that many points, and B interpolates.
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015), arXiv 1509.09308.
 """
 
 import functools

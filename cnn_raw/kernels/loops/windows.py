@@ -1,11 +1,16 @@
-"""The convolution as it is defined, and its filter gradient: for few channels, strides and 1x1 filters."""
+"""The convolution as defined, with its gradients: for few channels, strides, 1x1 and depthwise filters."""
 
-from collections.abc import Iterator
+import functools
+import math
 from typing import NamedTuple
 
+import numpy as np
+
 from cnn_raw.kernels.loops.arrays import Array, padded, scratch
-from cnn_raw.kernels.loops.code import LANES, Code, Index
-from cnn_raw.kernels.loops.product import panel_width, product
+from cnn_raw.kernels.loops.code import LANES, REGISTERS, Code, Index, Vector, largest_divisor
+from cnn_raw.kernels.loops.product import groups, panel_width, product
+
+PACKED = 2**15  # elements of a filter that stay in the cache while the images pass by
 
 
 class Sliding(NamedTuple):
@@ -13,49 +18,142 @@ class Sliding(NamedTuple):
     before: tuple[int, ...]  # zeros ahead of the first input
 
 
-def framed(code: Code, sliding: Sliding, x: Array, w: Array) -> Iterator[tuple[Index, Array]]:
-    """Each image with zeros around it, as [row, column * channel]: a row of a window is then contiguous."""
-    (images, height, width, channels), (top, left) = x.shape, sliding.before
-    frame = scratch(code, top + height + w.shape[0], padded((left + width + w.shape[1]) * channels) + LANES)
-    frame.clear()
-    for n in code.range(images):
-        for i in code.range(height):
-            row = x.view((n, i, 0, 0), (width * channels, 1))
-            for c in code.range(width * channels, LANES):
-                frame[top + i, left * channels + c] = row[(c,)]
-        yield n, frame
-
-
-def by_rows(w: Array) -> Array:
-    """A filter as [u, v * channel, filter]."""
-    high, wide, channels, filters = w.shape
-    return Array(w.code, w.start, (high, wide * channels, filters))
+def framed(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Array:
+    """The images with the zeros that the windows see around them, from the first window's corner on."""
+    images, height, width, channels = x.shape
+    top, left = (max(zeros, 0) for zeros in sliding.before)
+    down, across = (max(-zeros, 0) for zeros in sliding.before)
+    seen = [(y.shape[k + 1] - 1) * sliding.strides[k] + w.shape[k] for k in range(2)]
+    frame, sides = x, (max(top + height, down + seen[0]), max(left + width, across + seen[1]))
+    if sides != (height, width):
+        frame = scratch(code, images, *sides, channels)
+        frame.clear()
+        for n, i in code.grid(images, height):
+            to, row = frame.address((n, top + i, left, 0)), x.address((n, i, 0, 0))
+            code.call("ptr", "memcpy", f"ptr {to}", f"ptr {row}", f"i64 {4 * width * channels}")
+    return frame.view((0, down, across, 0), *zip((images, *seen, channels), frame.strides, strict=True))
 
 
 def windows(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
     """Row i of y = its windows, [column, u, v * channel], times w."""
     (high, wide, channels, filters), (down, across) = w.shape, sliding.strides
-    (_, rows, columns, _), width, run = y.shape, panel_width(filters), wide * channels
-    for n, frame in framed(code, sliding, x, w):
-        for panel in code.range(filters, width):
-            for i in code.range(rows):
-                seen = frame.view(
-                    (i * down, 0), (columns, across * channels), (high, frame.strides[0]), (run, 1)
-                )
-                for j, k, total in product(seen, by_rows(w), panel, width):
-                    y[n, i, j, panel + k] = total
+    (images, rows, columns, _), width, run = y.shape, panel_width(filters), wide * channels
+    frame, panels = (
+        framed(code, sliding, x, w, y),
+        largest_divisor(padded(filters) // width, PACKED / (high * run * width)),
+    )
+    packed = scratch(code, panels, high, run, width)  # in the order in which the products read it
+    for first in code.range(filters, panels * width):
+        for u, v, c, p in code.grid(high, wide, channels, panels):
+            for k in range(0, width, LANES):
+                packed[p, u, v * channels + c, k] = w[u, v, c, first + p * width + k]
+        for n, i, p in code.grid(images, rows, panels):
+            seen = frame.view(
+                (n, i * down, 0, 0), (columns, across * channels), (high, frame.strides[1]), (run, 1)
+            )
+            for j, k, total in product(seen, packed.part(p)):
+                y[n, i, j, first + p * width + k] = total
 
 
 def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, dw: Array) -> None:
     """Row u of dw = what it sees, [v * channel, row, column], times dy."""
     (high, wide, channels, filters), (down, across) = dw.shape, sliding.strides
-    (_, rows, columns, _), width, run = dy.shape, panel_width(filters), wide * channels
-    dw.clear()
-    for n, frame in framed(code, sliding, x, dw):
-        for panel in code.range(filters, width):
+    (images, rows, columns, _), width, run = dy.shape, panel_width(filters), wide * channels
+    frame, band = framed(code, sliding, x, dw, dy), largest_divisor(rows, 256 / columns)
+    packed, sums = scratch(code, band, columns, width), scratch(code, high, run, width)
+    for panel in code.range(filters, width):
+        sums.clear()
+        for n, b in code.grid(images, rows // band):
+            for i, j in code.grid(band, columns):
+                for k in range(0, width, LANES):
+                    packed[i, j, k] = dy[n, b * band + i, j, panel + k]
             for u in code.range(high):
-                seen = frame.view(
-                    (u, 0), (run, 1), (rows, down * frame.strides[0]), (columns, across * channels)
-                )
-                for c, k, total in product(seen, dy.part(n), panel, width):
-                    by_rows(dw)[u, c, panel + k] += total
+                axes = (run, 1), (band, down * frame.strides[1]), (columns, across * channels)
+                for c, k, total in product(frame.view((n, b * band * down + u, 0, 0), *axes), packed):
+                    sums[u, c, k] += total
+        for u, c in code.grid(high, run):
+            for k in range(0, width, LANES):
+                dw.reshaped(high, run, filters)[u, c, panel + k] = sums[u, c, k]
+
+
+def in_rows(x: Array, most: int) -> Array:
+    """The pixels of x as images of one row each, whose length is at most `most`."""
+    pixels = math.prod(x.shape[:-1])
+    length = largest_divisor(pixels, most)
+    length = length if length >= most // 8 else pixels
+    return x.reshaped(pixels // length, 1, length, x.shape[-1])
+
+
+def pointwise(code: Code, _: None, x: Array, w: Array, y: Array) -> None:
+    """y = x @ w, along the last axis."""
+    windows(code, Sliding((1, 1), (0, 0)), in_rows(x, 128), w.reshaped(1, 1, *w.shape[-2:]), in_rows(y, 128))
+
+
+def pointwise_filter_gradient(code: Code, _: None, x: Array, dy: Array, dw: Array) -> None:
+    dw = dw.reshaped(1, 1, *dw.shape[-2:])
+    windows_filter_gradient(code, Sliding((1, 1), (0, 0)), in_rows(x, 256), in_rows(dy, 256), dw)
+
+
+def depthwise(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
+    """Each channel has its own filter: w is [u, v, 1, channel]."""
+    (high, wide, _, channels), (down, across) = w.shape, sliding.strides
+    frame = framed(code, sliding, x, w, y)
+
+    def add(n: Index, i: Index, j: Index, c: Index, totals: list[Vector], u: Index) -> list[Vector]:
+        taps, totals = [w[u, v, 0, c] for v in range(wide)], list(totals)
+        for column in range((len(totals) - 1) * across + wide):  # each input serves several outputs
+            value = frame[n, i * down + u, j * across + column, c]
+            for k in range(len(totals)):
+                if 0 <= column - k * across < wide:
+                    totals[k] += value * taps[column - k * across]
+        return totals
+
+    for n, i in code.grid(*y.shape[:2]):
+        for group in groups(code, y.shape[2], min(max(REGISTERS - 1 - wide, 4), 14)):
+            for c in code.range(channels, LANES):
+                zeros = [code.constant(0)] * len(group)
+                totals = code.sums((high,), functools.partial(add, n, i, group[0], c), zeros)
+                for j, total in zip(group, totals, strict=True):
+                    y[n, i, j, c] = total
+
+
+def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, dw: Array) -> None:
+    (high, wide, _, channels), (down, across) = dw.shape, sliding.strides
+    frame = framed(code, sliding, x, dw, dy)
+
+    def add(n: Index, taps: list[tuple], c: Index, totals: list[Vector], i: Index, j: Index) -> list[Vector]:
+        slope = dy[n, i, j, c]
+        return [
+            t + slope * frame[n, i * down + u, j * across + v, c]
+            for t, (u, v) in zip(totals, taps, strict=True)
+        ]
+
+    dw.clear()
+    for n in code.range(dy.shape[0]):
+        for c in code.range(channels, LANES):
+            for group in groups(code, high, max((REGISTERS - 2) // wide, 1)):
+                taps = [(u, v) for u in group for v in range(wide)]
+                zeros = [code.constant(0)] * len(taps)
+                totals = code.sums(dy.shape[1:3], functools.partial(add, n, taps, c), zeros)
+                for (u, v), total in zip(taps, totals, strict=True):
+                    dw[u, v, 0, c] += total
+
+
+def strided_input_gradient(code: Code, sliding: Sliding, dy: Array, turned: Array, dx: Array) -> None:
+    """Inputs that lie a stride apart meet the same taps, so each such phase is a plain convolution."""
+    convolve = windows if turned.shape[2] == dy.shape[3] else depthwise
+    if turned.shape[0] < sliding.strides[0] or turned.shape[1] < sliding.strides[1]:
+        dx.clear()  # some inputs meet no tap
+
+    def every(array: Array, axis: int, starts: list[int]) -> Array:
+        """array[starts[0]::down, starts[1]::across], on `axis` and the next."""
+        axes, corner = list(zip(array.shape, array.strides, strict=True)), [0] * 4
+        for k, (start, stride) in enumerate(zip(starts, sliding.strides, strict=True), axis):
+            axes[k], corner[k] = (len(range(start, axes[k][0], stride)), axes[k][1] * stride), start
+        return array.view(tuple(corner), *axes)
+
+    for phase in np.ndindex(sliding.strides):
+        before, first_taps = np.divmod(np.subtract(sliding.before, phase), sliding.strides)
+        taps, inputs = every(turned, 0, first_taps.tolist()), every(dx, 1, list(phase))
+        if 0 not in taps.shape + inputs.shape:
+            convolve(code, Sliding((1, 1), tuple(before.tolist())), dy, taps, inputs)

@@ -100,7 +100,7 @@ def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
                             u[q, c, k] = value
                 for q in code.range(columns):
                     point = p * columns + q
-                    for t, k, total in product(v.part(point), u.part(q), 0, width):
+                    for t, k, total in product(v.part(point), u.part(q)):
                         m[point, t, k] = total
             tiles.restore(m, first, panel, Endless(y))
 
@@ -121,7 +121,7 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
                 for q in code.range(columns):
                     point = p * columns + q
                     by_channel = v.view((point, 0, 0), (channels, 1), (tiles.block, v.strides[1]))
-                    for c, k, total in product(by_channel, z.part(point), 0, width):
+                    for c, k, total in product(by_channel, z.part(point)):
                         du[q, c, k] = total
                 weights = [g.one(p, i) for i in range(high)]
                 for c in code.range(channels):

@@ -1,0 +1,1 @@
+"""The rewritten graph: what it computes, in which order, and as which operations of TensorFlow."""

@@ -1,0 +1,208 @@
+"""Decides which values are stored, which formulas share a loop, and which loops share a pass over the batch.
+
+A pass takes a few images through all its steps before it starts on the next few, so that they stay in the
+cache. It must end where something needs the whole batch, such as a mean over it. A node's level counts
+those ends before it.
+"""
+
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Literal, Node, Plain, Recut, Scatter, View
+
+CACHED = 2**16  # elements of one step's arrays that stay in the cache until the next step
+# These bound the work. A formula is computed again, not stored, only if it takes at most CHEAP steps.
+CHEAP, LONGEST, MOST_WRITES = 24, 96, 8
+
+
+@dataclasses.dataclass(eq=False)
+class Step:
+    """One loop, or one operation of TensorFlow's."""
+
+    results: list[Node]
+    reads: dict[Node, Node]  # each value that it takes from memory, and the owner of that memory
+    writes: list[Node]  # the owner of each result's memory
+    inside: list[Node] = dataclasses.field(default_factory=list)  # the formulas that it evaluates, in order
+
+
+@dataclasses.dataclass(eq=False)
+class Pass:
+    steps: list[Step]
+    images: float | None = None  # about how many go through at once. None if the steps are on whole tensors
+
+
+def schedule(wanted: Sequence[Node], batch: int) -> list[Step | Pass]:
+    """What must run, in order, to compute `wanted`, which are Plain."""
+    nodes = reachable(wanted)
+    level: dict[Node, int] = {}
+    for node in nodes:
+        level[node] = max((level[i] + ends_pass(i, node) for i in (*node.inputs, *node.after)), default=0)
+
+    def phase(node: Node) -> tuple[int, bool]:
+        return level[node], in_pass(node)
+
+    fuser, order = Fuser(worth_keeping(nodes, level)), list[Step | Pass]()
+    for (_, by_chunks), members in itertools.groupby(sorted(nodes, key=phase), phase):
+        steps = fuser.steps_for(list(members))
+        if by_chunks:
+            order += passes(steps, batch)
+        else:
+            order += [
+                step if isinstance(step.results[0], Plain | Recut | Literal) else Pass([step])
+                for step in steps
+            ]
+    return order
+
+
+def reachable(wanted: Sequence[Node]) -> list[Node]:
+    found, stack = set(), list(wanted)
+    while stack:
+        if (node := stack.pop()) not in found:
+            found.add(node)
+            stack += (*node.inputs, *node.after)
+    return sorted(found, key=lambda node: node.serial)
+
+
+def in_pass(node: Node) -> bool:
+    return node.form is not Form.WHOLE and not isinstance(node, Plain | Recut)
+
+
+def ends_pass(source: Node, reader: Node) -> bool:
+    return in_pass(source) and not (source.chunked and in_pass(reader))
+
+
+def domain(node: Node) -> tuple:
+    """What the loop that computes a Formula or a Scatter runs over."""
+    node = node.inputs[0] if isinstance(node, Scatter) else node
+    return node.shape, node.form
+
+
+def fuses(source: Node, reader: Node) -> bool:
+    return (
+        isinstance(source, Formula)
+        and isinstance(reader, Formula | Scatter)
+        and domain(source) == domain(reader)
+    )
+
+
+def worth_keeping(nodes: list[Node], level: dict[Node, int]) -> set[Node]:
+    """The formulas that are stored once. Each loop that needs one of the others computes it for itself."""
+    readers: dict[Node, list[Node]] = defaultdict(list)
+    last_needed = dict(level)
+    for node in reversed(nodes):
+        for source in dict.fromkeys(node.inputs):
+            readers[source].append(node)
+            needed = last_needed[node] if isinstance(node, Formula) else level[node]
+            last_needed[source] = max(last_needed[source], needed)
+    kept: set[Node] = set()
+    behind: dict[Node, set[Node]] = {}  # the steps and the stored values that computing it again would take
+    for node in nodes:
+        if not isinstance(node, Formula):
+            continue
+        needs = {node}.union(*(behind.get(source, {source}) for source in node.inputs))
+        steps = sum(n in behind for n in needs) + 1
+        large_reads = sum(n not in behind and n.shape == node.shape for n in needs - {node})
+        shared = len(readers[node]) > 1 or level[readers[node][0]] > level[node]
+        if (
+            node.keep
+            or not all(fuses(node, r) or (node.chunked and isinstance(r, Kernel)) for r in readers[node])
+            or steps > (CHEAP if shared else LONGEST)
+            or (shared and large_reads > 1 and last_needed[node] > level[node])
+        ):
+            kept.add(node)
+        else:
+            behind[node] = needs
+    return kept
+
+
+class Fuser:
+    """Puts off each result until it is needed. All that are then waiting over one shape share a loop."""
+
+    def __init__(self, kept: set[Node]) -> None:
+        self.kept = kept
+        self.memory: dict[Node, Node] = {}  # each value that is stored, and the owner of its memory
+        self.waiting: dict[tuple, list[Node]] = defaultdict(list)
+        self.steps: list[Step] = []
+
+    def steps_for(self, nodes: list[Node]) -> list[Step]:
+        self.steps = []
+        for node in nodes:
+            self.visit(node)
+        self.run_waiting(*self.waiting)
+        for node in (node for step in self.steps for node in step.results):
+            if isinstance(node, Formula) and node not in self.kept:  # stored for a kernel of this level only
+                del self.memory[node]
+        return self.steps
+
+    def visit(self, node: Node) -> None:
+        if isinstance(node, Literal):
+            return
+        looped = isinstance(node, Formula | Scatter)
+        for source in node.inputs:
+            if not fuses(source, node) and not (looped and isinstance(source, Literal)):
+                self.store(source)
+        if isinstance(node, View):
+            self.memory[node] = self.memory[node.inputs[0]]
+        elif not looped:
+            if isinstance(node, Kernel):  # what they read is still in the cache
+                self.run_waiting(*self.waiting)
+            self.add(Step([node], {source: self.memory[source] for source in node.inputs}, [node]))
+        elif isinstance(node, Scatter) or node in self.kept:
+            self.waiting[domain(node)].append(node)
+            if len(self.waiting[domain(node)]) == MOST_WRITES:
+                self.run_waiting(domain(node))
+
+    def store(self, node: Node) -> None:
+        if node in self.memory:
+            return
+        if isinstance(node, Literal):
+            self.add(Step([node], {}, [node]))
+            return
+        if node not in self.waiting[domain(node)]:
+            self.waiting[domain(node)].append(node)
+        self.run_waiting(domain(node))
+
+    def run_waiting(self, *domains: tuple) -> None:
+        for results in filter(None, map(self.waiting.pop, domains)):
+            inside: dict[Node, None] = {}
+            reads: dict[Node, Node] = {}
+            stack = [node.inputs[0] if isinstance(node, Scatter) else node for node in results]
+            while stack:
+                node = stack.pop()
+                if node in self.memory and not isinstance(node, Literal):
+                    reads[node] = self.memory[node]
+                elif node not in inside:
+                    inside[node] = None
+                    stack += node.inputs
+            owners = [
+                dataclasses.replace(node) for node in results
+            ]  # one formula may be stored at several levels
+            self.add(
+                Step(
+                    results, reads, owners, sorted(inside, key=lambda n: -isinstance(n, Literal) or n.serial)
+                )
+            )
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        self.memory |= zip(step.results, step.writes, strict=True)
+
+
+def passes(steps: list[Step], batch: int) -> list[Pass]:
+    """A new pass starts where a kernel needs many more images at once than another has room for."""
+    found: list[Pass] = []
+    fewest = room = most = 0.0
+    for step in steps:
+        needs = getattr(step.results[0], "fewest", 1)
+        arrays = {owner for owner in (*step.reads.values(), *step.writes) if owner.chunked}
+        fits = CACHED * batch / max(sum(owner.size for owner in arrays), 1)
+        allows = 2 * max(needs, fits) if isinstance(step.results[0], Kernel) else batch
+        if not found or max(fewest, needs) > min(most, allows):
+            found.append(Pass([]))
+            fewest, room, most = 1, batch, batch
+        fewest, room, most = max(fewest, min(needs, batch)), min(room, fits), min(most, allows)
+        found[-1].steps.append(step)
+        found[-1].images = max(fewest, room)
+    return found

@@ -1,0 +1,139 @@
+"""One loop over a shape, which reads arrays, takes any number of elementwise steps, and writes or sums."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from cnn_raw.kernels.loops.arrays import Array
+from cnn_raw.kernels.loops.code import LANES, Code, Index, Vector, largest_divisor
+from cnn_raw.kernels.loops.functions import FUNCTIONS
+
+BLOCK = 2**12  # elements whose sums stay in registers. Summing by blocks also rounds less
+
+
+class Read(NamedTuple):
+    dtype: str
+    strides: tuple[int, ...]  # 0 along an axis that is broadcast
+
+
+class Number(NamedTuple):
+    dtype: str
+    text: str  # unlike floats, texts tell 0.0 from -0.0, and equal themselves when they are NaN
+
+
+class Apply(NamedTuple):
+    function: str
+    inputs: tuple[int, ...]  # places in the list of values
+    settings: tuple[Any, ...] = ()
+
+
+class Write(NamedTuple):
+    value: int
+    dtype: str
+    strides: tuple[int, ...]  # 0 along an axis that is reduced
+    offset: int = 0
+    combine: str | None = None  # the function that joins a value to what is there already
+    fill: str | None = None  # what is there at first
+
+
+class Loop(NamedTuple):
+    shape: tuple[int, ...]
+    values: tuple[Read | Number | Apply, ...]
+    writes: tuple[Write, ...]
+
+
+def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
+    """`arrays` has one for each Read, and then one for each Write."""
+    code.contract = False
+    uses: list[Read | Write] = [*(value for value in loop.values if isinstance(value, Read)), *loop.writes]
+    sizes, strides = merged_axes(loop.shape, [use.strides for use in uses])
+    views = [
+        Array(code, array.start, [1], use.dtype).view(
+            (getattr(use, "offset", 0),), *zip(sizes, s, strict=True)
+        )
+        for array, use, s in zip(arrays, uses, strides, strict=True)
+    ]
+    sources, targets = views[: -len(loop.writes)], views[-len(loop.writes) :]
+    for write, array in zip(loop.writes, arrays[len(sources) :], strict=True):
+        for first, count, lanes in spans(array.shape[0]) if write.fill else ():
+            for k in code.range(count * lanes, lanes):
+                value = code.constant(float(write.fill or 0), write.dtype, lanes)
+                Array(code, array.start, array.shape, write.dtype).store((first + k,), value)
+
+    # The innermost loop runs down a block of rows if that lets sums stay in registers, and else along a row.
+    *outer, rows, columns = sizes
+    reduced = [t.strides for t, write in zip(targets, loop.writes, strict=True) if write.combine]
+    down = any(s[-2] == 0 for s in reduced) and all(s[-1] for s in reduced)
+    height = largest_divisor(rows, max(BLOCK // columns, 16)) if down else 1
+    held = [k for k, w in enumerate(loop.writes) if w.combine and targets[k].strides[-2 if down else -1] == 0]
+
+    def step(corner: tuple[Index, ...], lanes: int, totals: list[Vector], k: Index) -> list[Vector]:
+        *place, i, j = corner
+        index = (*place, i + k, j) if down else (*place, i, j + k * lanes)
+        values, before = evaluate(code, loop, sources, index, lanes), dict(zip(held, totals, strict=True))
+        for n, write in enumerate(loop.writes):
+            if n not in before:
+                put(targets[n], index, values[write.value], write.combine)
+        return [FUNCTIONS[str(loop.writes[n].combine)](before[n], values[loop.writes[n].value]) for n in held]
+
+    vectorized = all(view.strides[-1] in (0, 1) for view in views)
+    for *place, block in code.grid(*outer, rows // height):
+        for first, count, lanes in spans(columns) if vectorized else [(0, columns, 1)]:
+            for j in code.range(count if down else 1):
+                corner = *place, block * height, first + j * lanes
+                totals = [code.constant(float(loop.writes[n].fill or 0), lanes=lanes) for n in held]
+                totals = code.sums(
+                    (height if down else count,), functools.partial(step, corner, lanes), totals
+                )
+                for n, total in zip(held, totals, strict=True):
+                    put(targets[n], corner, total, loop.writes[n].combine)
+
+
+def merged_axes(shape: Sequence[int], strides: list[tuple[int, ...]]) -> tuple[list[int], list[list[int]]]:
+    """The same walk over fewer, longer axes, of which there are at least two."""
+    axes: list[tuple[int, Sequence[int]]] = []
+    for size, steps in zip(shape, zip(*strides, strict=True), strict=True):
+        if axes and list(axes[-1][1]) == [size * step for step in steps]:
+            axes[-1] = axes[-1][0] * size, steps
+        elif size > 1:
+            axes.append((size, steps))
+    axes = [(1, [1] * len(strides))] * (2 - len(axes)) + axes
+    return [size for size, _ in axes], [[steps[k] for _, steps in axes] for k in range(len(strides))]
+
+
+def spans(columns: int) -> Iterator[tuple[int, int, int]]:
+    """Covers a row with vectors: (first column, how many, their lanes). Two registers hide latency."""
+    lanes = LANES if columns % (2 * LANES) == LANES else 2 * LANES
+    count, rest = divmod(columns, lanes)
+    if count:
+        yield 0, count, lanes
+    if rest:
+        yield count * lanes, 1, rest
+
+
+def evaluate(
+    code: Code, loop: Loop, sources: list[Array], index: tuple[Index, ...], lanes: int
+) -> list[Vector]:
+    values: list[Vector] = []
+    arrays = iter(sources)
+    for value in loop.values:
+        if isinstance(value, Apply):
+            values.append(FUNCTIONS[value.function](*(values[k] for k in value.inputs), *value.settings))
+        elif isinstance(value, Number):
+            values.append(code.constant(float(value.text), value.dtype, lanes))
+        else:
+            array = next(arrays)
+            values.append(array.load(index, lanes) if array.strides[-1] else array.one(*index, lanes=lanes))
+    return values
+
+
+def put(target: Array, index: tuple[Index, ...], value: Vector, combine: str | None) -> None:
+    if combine:
+        join = FUNCTIONS[combine]
+        while target.strides[-1] == 0 and value.lanes > 1:  # all lanes go to one element
+            part = 1 if value.lanes % 2 else value.lanes // 2
+            value = functools.reduce(
+                join, (value.pick(range(k, k + part)) for k in range(0, value.lanes, part))
+            )
+        value = join(target.load(index, value.lanes), value)
+    target.store(index, value)

@@ -1,0 +1,91 @@
+"""Reads a traced graph one operation at a time, and plans each by its rule or else as it stands.
+
+A rule takes an operation and the plan, and returns the node of each output. Or it raises NoRule.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+import tensorflow as tf
+
+from cnn_raw.kernels.graph.nodes import Node, Plain
+from cnn_raw.kernels.graph.plan import NoRule, Plan, replay, static_shape
+from cnn_raw.kernels.rules import convolution, elementwise, movement, pooling, products, reductions
+
+RULES: dict[str, Callable] = {
+    name: rule
+    for module in (convolution, elementwise, movement, pooling, products, reductions)
+    for name, rule in module.RULES.items()
+}
+
+
+def in_order(graph: tf.Graph) -> list[tf.Operation]:
+    """As they were traced, but each after its inputs: the gradient of a loop adds inputs to that loop."""
+    done: dict[tf.Operation, None] = {}
+    stack = graph.get_operations()[::-1]
+    while stack:
+        needed = *(x.op for x in stack[-1].inputs), *stack[-1].control_inputs
+        if missing := [op for op in needed if op not in done]:
+            stack += missing
+        else:
+            done[stack.pop()] = None
+    return list(done)
+
+
+class Reading(Plan):
+    """The plan of `graph` with `arguments` for inputs. `effects` holds what it does besides its results."""
+
+    def __init__(self, graph: tf.Graph, arguments: Sequence[tf.Tensor], batch: int) -> None:
+        super().__init__(batch)
+        self.replayed: dict[tf.Operation, Node] = {}
+        self.reasons: dict[tf.Operation, str] = {}  # why each of those has no rule
+        self.origins: dict[Node, tf.Operation] = {}
+        for placeholder, value in zip(graph.inputs, arguments, strict=True):
+            given = functools.partial(lambda value: value, value)
+            self.nodes[placeholder.name] = Plain(
+                (), static_shape(placeholder), placeholder.dtype.name, function=given
+            )
+        for op in in_order(graph):
+            if op.type != "NoOp" and not (op.outputs and op.outputs[0].name in self.nodes):
+                try:
+                    nodes = self.by_rule(op)
+                except NoRule as reason:
+                    nodes = self.as_it_stands(op)
+                    self.reasons[op] = str(reason)
+                self.nodes |= zip((y.name for y in op.outputs), nodes, strict=True)
+                while nodes:
+                    if (node := nodes.pop()) not in self.origins:
+                        self.origins[node] = op
+                        nodes += node.inputs
+        self.effects = [
+            n for op, n in self.replayed.items() if op.op_def.is_stateful and op.type != "ReadVariableOp"
+        ]
+
+    def by_rule(self, op: tf.Operation) -> list[Node]:
+        if op.type not in RULES:
+            raise NoRule("it has no rule")
+        reductions.settle_shape(op)
+        if any(
+            (shape := static_shape(x)) is None or (len(shape) > 1 and 0 in shape)
+            for x in (*op.inputs, *op.outputs)
+        ):
+            raise NoRule("a shape is empty, or known only when it runs")
+        nodes = RULES[op.type](op, self)
+        return nodes if isinstance(nodes, list) else [nodes]
+
+    def as_it_stands(self, op: tf.Operation) -> list[Node]:
+        def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
+            outputs = replay(op, *inputs)
+            for new, old in zip(outputs, op.outputs, strict=True):
+                new.set_shape(old.shape)
+            return outputs
+
+        after = tuple(self.replayed[earlier] for earlier in op.control_inputs if earlier in self.replayed)
+        node = self.replayed[op] = Plain(
+            tuple(map(self.whole, op.inputs)), None, "", function=function, after=after
+        )
+        return [
+            Plain((node,), static_shape(y), y.dtype.name, function=operator.itemgetter(k))
+            for k, y in enumerate(op.outputs)
+        ]

@@ -1,0 +1,85 @@
+"""Rules for operations that only move values within each image: reshapes, slices, transposes and padding."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw.kernels.graph.nodes import Node
+from cnn_raw.kernels.graph.plan import NoRule, Plan, static_shape, static_value
+from cnn_raw.kernels.rules.elementwise import require_types
+
+
+def reshape(op: tf.Operation, plan: Plan) -> Node:
+    x, y = op.inputs[0], op.outputs[0]
+    if x.shape == y.shape and y.dtype not in (tf.resource, tf.variant):
+        return plan[x]
+    require_types(x)
+    return plan.reshaped(plan.exact(x), static_shape(y))
+
+
+def images(x: tf.Tensor, plan: Plan) -> Node:
+    require_types(x)
+    if not plan.by_image(static_shape(x), plan[x]):
+        raise NoRule("it does not take images")
+    return plan.chunks(x)
+
+
+def index_of(op: tf.Operation) -> tuple:
+    """What stood between the brackets of a StridedSlice, or of the one whose gradient this is."""
+    index: list[Any] = []
+    for k, (begin, end, step) in enumerate(zip(*map(static_value, op.inputs[1:4]), strict=True)):
+        flags = ("ellipsis", "new_axis", "shrink_axis", "begin", "end")
+        dots, new, single, from_start, to_end = (op.get_attr(f"{flag}_mask") >> k & 1 for flag in flags)
+        span = slice(None if from_start else begin, None if to_end else end, step)
+        index.append(... if dots else None if new else begin if single else span)
+    return tuple(index) if ... in index else (*index, ...)
+
+
+def box(corner: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + size) for start, size in zip(corner, shape, strict=True))
+
+
+def select(op: tf.Operation, plan: Plan) -> Node:
+    x, setting = images(op.inputs[0], plan), static_value(op.inputs[1])
+    if op.type == "Transpose":
+        return plan.selected(x, lambda a: a.transpose(setting))
+    if op.type == "ReverseV2":
+        return plan.selected(x, lambda a: np.flip(a, setting))
+    index = box(setting, op.outputs[0].shape) if op.type == "Slice" else index_of(op)
+    return plan.selected(x, lambda a: a[index])
+
+
+def split(op: tf.Operation, plan: Plan) -> list[Node]:
+    value, axis = op.inputs[::-1] if op.type == "Split" else op.inputs[::2]
+    x, axis = images(value, plan), static_value(axis)
+    ends = list(itertools.accumulate(y.shape[axis] for y in op.outputs))
+    return [plan.selected(x, lambda a, k=k: np.split(a, ends, axis)[k]) for k in range(len(ends))]  # type: ignore[misc]
+
+
+def place(op: tf.Operation, plan: Plan) -> Node:
+    shape = static_shape(op.outputs[0])
+    if op.type == "StridedSliceGrad":
+        x, index, fill = images(op.inputs[4], plan), index_of(op), 0
+    else:
+        x, fill = images(op.inputs[0], plan), static_value(op.inputs[2]) if op.type == "PadV2" else 0
+        index = box([before for before, _ in static_value(op.inputs[1])], x.shape)
+    return plan.placed(x, shape, lambda a: a[index], fill)
+
+
+def concatenate(op: tf.Operation, plan: Plan) -> Node:
+    *parts, axis = op.inputs
+    if static_value(axis) % parts[0].shape.rank == 0:
+        raise NoRule("it moves values between images")
+    return plan.on_shares(op, [*(images(x, plan) for x in parts), plan.whole(axis)])
+
+
+RULES = {
+    **dict.fromkeys(("Identity", "StopGradient", "Reshape", "Squeeze", "ExpandDims"), reshape),
+    **dict.fromkeys(("Transpose", "ReverseV2", "Slice", "StridedSlice"), select),
+    **dict.fromkeys(("Split", "SplitV"), split),
+    **dict.fromkeys(("Pad", "PadV2", "StridedSliceGrad"), place),
+    "ConcatV2": concatenate,
+}

@@ -1,0 +1,78 @@
+"""Rules for sums, means and extremes, over the batch or within each image."""
+
+import functools
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from cnn_raw.kernels.graph.nodes import Form, Node, Plain, Scatter
+from cnn_raw.kernels.graph.plan import NoRule, Plan, static_shape, static_value
+from cnn_raw.kernels.loops.arrays import row_major
+from cnn_raw.kernels.rules import products
+from cnn_raw.kernels.rules.movement import images
+
+# The function that joins two values, what it starts from, and TensorFlow's reduction.
+KINDS = {
+    "Sum": ("AddV2", 0, tf.reduce_sum),
+    "Max": ("Maximum", -math.inf, tf.reduce_max),
+    "Min": ("Minimum", math.inf, tf.reduce_min),
+}
+
+
+def axes_of(op: tf.Operation) -> set[int]:
+    return {int(axis) % op.inputs[0].shape.rank for axis in np.ravel(static_value(op.inputs[1]))}
+
+
+def settle_shape(op: tf.Operation) -> None:
+    """Some gradients work out a sum's axes in the graph, and TensorFlow then leaves its shape unknown."""
+    if (
+        op.type == "Sum"
+        and (shape := static_shape(op.inputs[0]))
+        and None in map(static_shape, (op.inputs[1], op.outputs[0]))
+    ):
+        axes, keep = axes_of(op), op.get_attr("keep_dims")
+        op.inputs[1].set_shape(np.shape(static_value(op.inputs[1])))
+        op.outputs[0].set_shape([1 if k in axes else n for k, n in enumerate(shape) if keep or k not in axes])
+
+
+def reduction(op: tf.Operation, plan: Plan) -> Node:
+    x, shape = op.inputs[0], static_shape(op.outputs[0])
+    if x.dtype != tf.float32 or 0 in x.shape:
+        raise NoRule(f"the loops do not reduce {x.dtype.name}")
+    if x.shape.num_elements() == math.prod(shape):
+        return plan.reshaped(plan.exact(x), shape)
+    if op.type == "BiasAddGrad":
+        if op.get_attr("data_format") != b"NHWC":
+            raise NoRule("its channels are not last")
+        axes = set(range(x.shape.rank - 1))
+    else:
+        axes = axes_of(op)
+    total = products.summed_over_images(x.op, axes, plan) if op.type == "Sum" else None
+    total = total or reduced(images(x, plan), axes, op.type if op.type in KINDS else "Sum", plan)
+    if op.type == "Mean":
+        total = plan.formula("RealDiv", total, plan.literal(x.shape.num_elements() // math.prod(shape)))
+    return plan.reshaped(total, shape)
+
+
+def reduced(x: Node, axes: set[int], kind: str, plan: Plan) -> Node:
+    """Keeps the axes, with a length of 1. The last goes last, so that vectors run along it until then."""
+    combine, start, in_tensorflow = KINDS[kind]
+    axes = {axis for axis in axes if x.shape[axis] > 1}
+    last = {len(x.shape) - 1}
+    now = axes - (set() if kind == "Sum" else {0})
+    now = now - last or now
+    if not axes:
+        return x
+    if not (now and x.chunked):
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+        function = functools.partial(in_tensorflow, axis=sorted(axes), keepdims=True)
+        return Plain((plan.recut(x, chunked=False),), shape, x.dtype, function=function)
+    shape = tuple(1 if axis in now else size for axis, size in enumerate(x.shape))
+    strides = tuple(0 if axis in now else stride for axis, stride in enumerate(row_major(shape)))
+    form = Form.SUMMED if 0 in now else Form.CHUNKS
+    part = plan.make(Scatter, (x,), shape, x.dtype, form, strides=strides, combine=combine, fill=start)
+    return reduced(part, axes - now, kind, plan)
+
+
+RULES = dict.fromkeys(("Sum", "Mean", "Max", "Min", "BiasAddGrad"), reduction)
