@@ -1,7 +1,7 @@
 """The table of layers: for each row our layer, its Keras equivalent, and the shape of an input.
 
-A new layer needs only a row here to be tested against Keras, to second order, in half precision, under XLA
-and the fast kernels, on replicas, through a checkpoint and in every export.
+A new layer needs only a row here to be tested against Keras, to second order, in half precision, under the
+fast kernels, on replicas, through a checkpoint and in every export.
 """
 
 import keras

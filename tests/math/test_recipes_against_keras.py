@@ -1,4 +1,4 @@
-"""The five tutorial recipes against the Keras twins that the benchmark times."""
+"""The five tutorial recipes against the Keras twins that the benchmark times, and ResNet-20 against one."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import tensorflow as tf
 from cnn_raw import nn, preset
 from cnn_raw.engine.build import build_model, make_schedule
 from cnn_raw.engine.step import Learner, train_step
+from cnn_raw.recipes.resnet20 import RESNET20
 
 PARAMETERS = {"raw": 357_098, "leaky": 2_196_330, "augmented": 776_394, "vgg": 667_818, "all_conv": 190_445}
 KERAS_ORDER = ("w", "b", "gamma", "beta", "mean", "variance")
@@ -74,6 +75,30 @@ def test_a_recipe_follows_its_keras_twin_for_three_steps(name, twins):
     assert recipe.learning_rate * schedule(10**6, 10**7) == pytest.approx(
         network.learning_rate / (1 + 1e6 * network.rate_decay)
     )
+
+
+def test_resnet20_is_the_papers_network():
+    def conv(x, filters, stride=1):
+        layer = keras.layers.Conv2D(
+            filters, 3, stride, use_bias=False, kernel_initializer=lambda *_, **__: next(ws)
+        )
+        x = layer(keras.layers.ZeroPadding2D()(x))
+        return keras.layers.BatchNormalization(momentum=0.9, epsilon=1e-5)(x, training=True)
+
+    def twin(images):
+        """Keras's layers on our filters, which are taken in the order of use."""
+        x = tf.nn.relu(conv(images, 16))
+        for filters in [16] * 3 + [32] * 3 + [64] * 3:
+            stride = filters // x.shape[-1]
+            y = conv(tf.nn.relu(conv(x, filters, stride)), filters)
+            x = tf.nn.relu(y + x[:, ::stride, ::stride] @ np.eye(x.shape[-1], filters))
+        return tf.reduce_mean(x, (1, 2)) @ model.layers[-1].w
+
+    images = tf.constant(np.random.default_rng(0).normal(size=(3, 14, 11, 3)), tf.float32)
+    model = build_model(RESNET20, images, 10)
+    assert sum(w.shape.num_elements() for w in model.trainable_variables) == 269_722
+    ws = (layer.w for _, layer in nn.named_layers(model) if isinstance(layer, nn.Conv2D))
+    np.testing.assert_allclose(model(images, training=True), twin(images), atol=1e-5)
 
 
 def test_the_fast_recipes_keep_their_large_rate_for_batch_norm_alone():
