@@ -142,6 +142,13 @@ TABLE = {
         lambda: keras.Sequential([k.Conv2D(4, 3, padding="same"), k.ReLU(), k.BatchNormalization()]),
         IMAGES,
     ),
+    "frozen": (
+        lambda: nn.Frozen(nn.Conv2D(4), nn.BatchNorm()),
+        lambda: keras.Sequential(
+            [k.Conv2D(4, 3, padding="same", trainable=False), k.BatchNormalization(trainable=False)]
+        ),
+        IMAGES,
+    ),
     "residual": (
         lambda: nn.Residual(nn.BatchNorm(), nn.Conv2D(3)),
         lambda: Skip(k.BatchNormalization(), k.Conv2D(3, 3, padding="same")),

@@ -33,8 +33,9 @@ def assert_same_layer(layer, twin, x, training):
         v for part in parts for name in VARIABLES if isinstance(v := getattr(part, name, None), tf.Variable)
     ]
     assert len(variables) == len(layer.variables)
+    trained = {id(v) for v in layer.trainable_variables}
     for ours, theirs in zip(variables, twin.weights, strict=True):
-        assert ours.trainable == theirs.trainable
+        assert (id(ours) in trained) == theirs.trainable
         value = rng.normal(size=ours.shape)  # starting zeros and ones would hide a missing term
         ours.assign(np.abs(value) if "variance" in ours.name else value)
         theirs.assign(np.reshape(ours, theirs.shape))
@@ -43,7 +44,7 @@ def assert_same_layer(layer, twin, x, training):
         tape.watch(x)
         y, twin_y = layer(x, training=training, seed=SEED), twin(x, training=training)
     upstream = tf.constant(rng.normal(size=y.shape), tf.float32)
-    ours = [y, *tape.gradient(y, [x, *(v for v in variables if v.trainable)], upstream), *variables]
+    ours = [y, *tape.gradient(y, [x, *(v for v in variables if id(v) in trained)], upstream), *variables]
     theirs = [twin_y, *tape.gradient(twin_y, [x, *twin.trainable_weights], upstream), *twin.weights]
     assert y.shape == twin_y.shape
     for a, b in zip(ours, theirs, strict=True):

@@ -130,12 +130,12 @@ def test_a_new_head_sits_on_the_published_features_and_every_weight_gets_a_gradi
     assert all(np.isfinite(g).all() and np.any(g) for g in tape.gradient(loss, net.trainable_variables))
 
 
-def test_weights_survive_cutting_and_building_again(tmp_path):
+def test_weights_survive_cutting_freezing_and_building_again(tmp_path):
     reference = publish(tmp_path)
     layers = pretrained.load(tmp_path).layers
     assert len(layers) == 7
-    for _ in range(2):
-        net = nn.Sequential(nn.Sequential(*layers[:3]), *layers[3:])
+    for front in (nn.Frozen, nn.Sequential):
+        net = nn.Sequential(front(*layers[:3]), *layers[3:])
         assert_close(answers(net), reference(IMAGES))
         for v in net.variables:
             v.assign(2 * v)
