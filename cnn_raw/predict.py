@@ -25,15 +25,15 @@ def predict(flags: argparse.Namespace) -> None:
         predictions.save(flags.output, kaggle=kaggle)
         print(printable(f"Wrote {len(predictions.inputs):,} predictions to {flags.output}"))
     else:
-        print(predictions.csv(kaggle=True).removesuffix("\n") if kaggle else predictions)
+        print(predictions.csv(kaggle=True, for_terminal=True).removesuffix("\n") if kaggle else predictions)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = run_parser("predict", __doc__)
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="an image, a folder of images, a pixel CSV or an .npz")
+    add("inputs", nargs="+", metavar="INPUT", help="an image, a folder, a table, an array or a Parquet file")
     add("--output", metavar="F.csv", help="write a CSV in place of printing a table")
-    add("--format", choices=("table", "kaggle"), default="table", help="kaggle gives ImageId,Label")
+    add("--format", choices=("table", "kaggle"), default="table", help="kaggle gives ids and labels")
     add("--top", type=cli.positive, default=1, metavar="K", help="give the K likeliest classes")
     add("--tta", action="store_true", help="average several views of each image")
     return cli.run(parser, predict, argv)

@@ -25,8 +25,8 @@ sys.path[:0] = [str(Path(__file__).parents[1] / folder) for folder in (".", "tes
 
 import data_samples as samples  # noqa: E402
 
-from cnn_raw.data.formats import read_parts  # noqa: E402
-from cnn_raw.data.reading import Reading  # noqa: E402
+from cnn_raw.data.readers.formats import read_parts  # noqa: E402
+from cnn_raw.data.readers.reading import Reading  # noqa: E402
 from cnn_raw.errors import UserError  # noqa: E402
 
 MEMORY_BYTES = 2 * 2**30

@@ -20,7 +20,7 @@ sys.path[:0] = [str(PROJECT), str(PROJECT / "tests" / "data")]
 
 import data_samples as samples  # noqa: E402
 
-from cnn_raw.data.cache import SETTLE_SECONDS  # noqa: E402
+from cnn_raw.data.readers.cache import SETTLE_SECONDS  # noqa: E402
 
 USUAL = {"cifar_python": 60_000, "cifar_binary": 60_000, "idx": 70_000, "csv": 42_000, "npz": 60_000}
 USUAL |= {"photos": 1_000, "small_pngs": 10_000}

@@ -18,7 +18,8 @@ from PIL import Image
 
 from cnn_raw import Recipe, cli
 from cnn_raw.__main__ import main
-from cnn_raw.data import load, load_dataset
+from cnn_raw.data import load_dataset
+from cnn_raw.data.readers import load
 from cnn_raw.experiment.fit import DEFAULTS
 
 ROOT = Path(__file__).parents[1]

@@ -4,14 +4,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cnn_raw.data.dataset import Dataset, Split
-from cnn_raw.data.load import load_dataset
+from cnn_raw.data.readers.framing import Framing
+from cnn_raw.data.readers.inputs import Inputs, read_inputs
+from cnn_raw.data.readers.load import load_dataset
 from cnn_raw.data.split import split_dataset
 
 if TYPE_CHECKING:
     from cnn_raw.data.augment import Augmentation, resize, views
     from cnn_raw.data.batches import minibatches, one_hot
-    from cnn_raw.data.framing import Framing
-    from cnn_raw.data.inputs import Inputs, read_inputs
     from cnn_raw.data.normalizers import (
         ZCA,
         Center,
@@ -52,7 +52,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that reading files does not wait for TensorFlow."""
     if name in __all__:
-        for file in ("batches", "normalizers", "augment", "framing", "inputs"):
+        for file in ("batches", "normalizers", "augment"):
             module = importlib.import_module(f"{__name__}.{file}")
             if hasattr(module, name):
                 return getattr(module, name)

@@ -2,18 +2,60 @@
 
 import hashlib
 import json
+import math
+import mmap
+import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cnn_raw.data.limits import block_rows
-from cnn_raw.data.pixel_file import PixelFile, hash_images
 
 Shape: TypeAlias = tuple[int, int, int]  # height, width, channels
+Range: TypeAlias = tuple[float, float]  # the values that become black and white
 SPLITS = ("train", "val", "test")
+# Each page that a map has touched counts as resident memory, so a larger file is read image by image.
+MAX_MAPPED_BYTES = 2**28
+
+
+def hash_images(images: np.ndarray) -> np.ndarray:
+    """64 bits of each image's SHA-256: uint64 [N]."""
+    digests = (hashlib.sha256(image.data).digest()[:8] for image in np.ascontiguousarray(images))
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+class PixelFile:
+    """Raw uint8 [N, H, W, C] at `start` in a file, with as much of an array's interface as `Split` needs.
+
+    It owns the open file, so the images outlive the file's name.
+    """
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, file: BinaryIO, start: int, shape: tuple[int, ...], hashes: np.ndarray) -> None:
+        self.file, self.start, self.shape, self.hashes = file, start, shape, hashes
+        weakref.finalize(self, file.close)
+        self.lock = threading.Lock()
+        self.mapped = None
+        if math.prod(shape) <= MAX_MAPPED_BYTES:
+            whole = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            self.mapped = np.ndarray(shape, np.uint8, whole, start)
+
+    def take(self, rows: np.ndarray, axis: int = 0) -> np.ndarray:
+        if self.mapped is not None:
+            return self.mapped.take(rows, axis)
+        size = math.prod(self.shape[1:])
+        images = np.empty((np.size(rows), size), np.uint8)
+        with self.lock:
+            for image, row in zip(images, np.ravel(rows).tolist(), strict=True):
+                self.file.seek(self.start + row * size)
+                if self.file.readinto(image) != size:  # type: ignore[attr-defined]
+                    raise OSError(f"{self.file.name} was cut short while in use")
+        return images.reshape(np.shape(rows) + self.shape[1:])
 
 
 class Split:
@@ -95,6 +137,9 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     mirror_safe: bool = False
     notes: tuple[str, ...] = ()  # what a user should be told of the reading, such as skipped files
+    layout: str = ""  # how the files were understood, in words
+    pixel_range: Range | None = None  # of files that are not 8-bit
+    resized_photos: bool = False
 
     @property
     def shape(self) -> Shape:

@@ -11,8 +11,10 @@ MAX_PHOTO_PIXELS = 128_000_000  # of one photo before it is resized
 MAX_IMAGES = 20_000_000
 MAX_CLASSES = 30_000
 MAX_UNPACKED_BYTES = 256 * 2**30  # of one archive or compressed array
-MAX_WHOLE_BYTES = 2**30  # of a part that cannot be streamed: a pickle, labels, a Fortran-order array
+MAX_WHOLE_BYTES = 2**30  # of a part that cannot be streamed: a pickle, a .mat, labels, a Fortran-order array
 MAX_LINE_CHARACTERS = 2**24  # of a CSV
+MAX_LISTED = 2_000_000  # lines in a table of files, which is held in memory
+MAX_ROW_GROUP_BYTES = 2**32  # of a Parquet file
 
 BLOCK_VALUES = 2**21  # how many values are in memory at a time
 

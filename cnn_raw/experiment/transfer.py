@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
-from cnn_raw.data.labels import spelling
+from cnn_raw.data.readers.labels import spelling
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import build_to_fill, named_variables
 from cnn_raw.errors import UserError

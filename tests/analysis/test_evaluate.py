@@ -62,7 +62,7 @@ def test_other_data_is_scored_without_the_runs_own_and_nothing_is_fetched(
     name = odd_run.class_names[0]
     shutil.copytree(Path(odd_run.recipe.data, name), tmp_path / "other" / name)
     monkeypatch.setenv("CNN_RAW_DATA", str(tmp_path / "empty"))
-    monkeypatch.setattr("cnn_raw.data.load.fetch", lambda *_: pytest.fail("it began a download"))
+    monkeypatch.setattr("cnn_raw.data.readers.load.fetch", lambda *_: pytest.fail("it began a download"))
     moved = dataclasses.replace(odd_run, recipe=odd_run.recipe.replace(data=source), own_data=None)
     assert "own data is not at hand" in evaluate_run(moved, tmp_path / "other").subject
 

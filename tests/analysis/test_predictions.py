@@ -10,6 +10,9 @@ from PIL import Image, ImageOps
 from cnn_raw import fit, load_run, predict
 from cnn_raw.analysis.evaluation import evaluate_run
 from cnn_raw.analysis.prediction import Predictions, predict_files
+from cnn_raw.analysis.report_page import write_report
+from cnn_raw.errors import UserError
+from cnn_raw.text import printable
 
 
 def rows_of(path):
@@ -128,3 +131,41 @@ def test_odd_names_of_classes_and_files_reach_the_csv(odd_run, tmp_path, monkeyp
     name, *cells = rows_of(tmp_path / "out.csv")[1]
     assert name == "'=1+10.png"
     assert set(cells[::2]) == {*odd_run.class_names, "'=1+1"} - {"=1+1"}
+
+
+@pytest.mark.parametrize("kaggle", [True, False])
+def test_only_unedited_predictions_are_replaced(tmp_path, kaggle):
+    predictions, path = Predictions(["a.png"], np.array([["7"]]), np.ones((1, 1)), ()), tmp_path / "truth.csv"
+    path.write_text(predictions.csv(kaggle=kaggle))  # the user's own, and just like ours
+    with pytest.raises(UserError, match="Choose another --output"):
+        predictions.save(path, kaggle=kaggle)
+    path.unlink()
+    predictions.save(path), predictions.save(path, kaggle=kaggle)
+    path.write_text(corrected := path.read_text().replace("7", "1"))
+    with pytest.raises(UserError, match="Choose another --output"):
+        predictions.save(path, kaggle=kaggle)
+    assert path.read_text() == corrected
+
+
+@pytest.mark.parametrize(
+    ("heading", "ids"), [("id", ["0", "1", "2"]), ("sample_id", ["b7", "007", "\x1b[2J"])]
+)
+def test_a_submission_keeps_the_files_ids_as_text(digits_run, held_out, heading, ids, tmp_path, capsys):
+    lines = write_pixels(tmp_path / "test.csv", held_out.images[:3]).read_text().splitlines()
+    (tmp_path / "test.csv").write_text(
+        "".join(f"{a},{b}\n" for a, b in zip([heading, *ids], lines, strict=True))
+    )
+    assert (
+        predict.main(
+            [str(digits_run.path), str(tmp_path / "test.csv"), "--format", "kaggle", "--kernels", "plain"]
+        )
+        == 0
+    )
+    header, *rows = capsys.readouterr().out.splitlines()
+    assert (header, [row.split(",")[0] for row in rows]) == (f"{heading},Label", [*map(printable, ids)])
+
+
+def test_the_figures_of_a_report_are_no_inputs(odd_run, tmp_path):
+    Image.new("RGB", (16, 16)).save(tmp_path / "photo.png")
+    write_report(odd_run, tmp_path / "report")
+    assert predict_files(odd_run, tmp_path).inputs == [str(tmp_path / "photo.png")]

@@ -1,6 +1,6 @@
 import pytest
 
-from cnn_raw.data import cache
+from cnn_raw.data.readers import cache
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,8 @@
 """Small data sets in each format, for the tests and for the scripts that fuzz and time the readers."""
 
 import gzip
+import io
+import json
 import pickle
 import struct
 from functools import cache
@@ -8,7 +10,7 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
-from cnn_raw.data.named import DIGITS
+from cnn_raw.data.readers.named import DIGITS
 
 NAMES = ("plane", "car", "bird")
 
@@ -86,3 +88,45 @@ def write_photos(folder, images, labels, suffixes=("png",), names=NAMES):
         picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
         picture.save(folder / names[label] / f"{k}.{suffixes[k % len(suffixes)]}")
     return folder
+
+
+def write_files(root, files):
+    """`files` maps each path to its text, its bytes, or an array to save as a picture."""
+    for name, content in files.items():
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, np.ndarray):
+            Image.fromarray(content).save(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def encoded(image, kind="png"):
+    Image.fromarray(image).save(content := io.BytesIO(), kind)
+    return content.getvalue()
+
+
+def write_parquet(path, images, names=NAMES, **columns):
+    """As Hugging Face writes it, with the class names of `label` in the schema."""
+    import pyarrow.parquet
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    about = {"huggingface": json.dumps({"info": {"features": {"label": {"names": names}}}})}
+    cells = [{"bytes": x if isinstance(x, bytes) else encoded(x), "path": None} for x in images]
+    table = pyarrow.table({"image": cells, **columns}, metadata=about)
+    pyarrow.parquet.write_table(table, path, row_group_size=1000)
+    return path
+
+
+def write_svhn(path, images, labels, compress=False):
+    from scipy.io import savemat
+
+    arrays = {"X": np.moveaxis(images, 0, 3), "y": np.where(labels == 0, 10, labels).astype("u1")[:, None]}
+    savemat(path, arrays, do_compression=compress)
+    return path
+
+
+def faces_table(images, labels, uses):
+    """As FER2013 is: all the pixels of an image in one cell."""
+    rows = zip(labels, images.reshape(len(images), -1).tolist(), uses, strict=True)
+    return "emotion,pixels,Usage\n" + "".join(f"{k},{' '.join(map(str, x))},{use}\n" for k, x, use in rows)

@@ -3,7 +3,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from data_samples import digits, names_of, pictures
+from data_samples import digits, names_of, pictures, write_svhn
 
 from cnn_raw.data import limits, load_dataset, read_inputs
 from cnn_raw.errors import UserError
@@ -96,9 +96,10 @@ def test_splits_are_found_by_name(tmp_path, keys):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x_train": GREY / 127.5 - 1}, r"\[0, 0, 0, 0\] of x_train.* is -1"),
-        ({"x_train": GREY / 64}, "outside 0..1"),
-        ({"x_train": GREY.astype("u2") * 257}, "outside 0..255"),
+        (
+            {"x_train": np.pad([[[300]]], ((0, 11), (7, 20), (8, 19))) + GREY[..., 0] // 255},
+            r"\[0, 7, 8\] of x_train.* is 300",
+        ),
         ({"x_train": np.where(GREY == 0, np.nan, GREY)}, "is nan"),
         ({"x_train": GREY.reshape(12, -1)[:, :700]}, "save it as"),
         ({"x_train": np.zeros((12, 3, 9, 3))}, "save it as"),
@@ -142,3 +143,37 @@ def test_other_data_is_brought_to_a_runs_shape_and_classes(tmp_path):
     assert dataset.test.labels.tolist() == [1, 1]
     with pytest.raises(UserError, match="the run has no such class"):
         load_dataset(tmp_path / "data.npz", like=((6, 5, 3), ("x", "y")))
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["X_{}.npy y_{}.npy", "{}Images.npy {}Labels.npy", "X{}.npy Y{}.npy", "k-{}-imgs.npz k-{}-labels.npz"],
+)
+def test_a_folder_of_one_file_an_array(tmp_path, names):
+    for split, rows in (("train", slice(9)), ("test", slice(9, None))):
+        for name, array in zip(names.format(split, split).split(), (GREY[rows], Y[rows]), strict=True):
+            (np.save if name.endswith("npy") else np.savez)(tmp_path / name, array)
+    np.save(tmp_path / "class_weights.npy", np.ones(3))
+    dataset = load_dataset(tmp_path)
+    np.testing.assert_array_equal(dataset.test.images, GREY[9:])
+    np.testing.assert_array_equal(dataset.train.labels, Y[:9])
+    with pytest.raises(UserError, match="no y_train.*folder"):
+        load_dataset(tmp_path / names.format("train", "train").split()[0])
+
+
+def test_svhn_whose_ten_is_the_digit_0(tmp_path):
+    images, _ = pictures(12)
+    for name, rows in (("train", slice(10)), ("test", slice(9, None)), ("extra", slice(2))):
+        write_svhn(tmp_path / f"{name}_32x32.mat", images[rows], np.arange(12)[rows] % 10, name == "test")
+    dataset = load_dataset(tmp_path)
+    np.testing.assert_array_equal(dataset.train.images, images[:10])
+    assert (dataset.class_names, names_of(dataset, "test")) == (tuple("0123456789"), list("901"))
+    np.testing.assert_array_equal(read_inputs([tmp_path / "test_32x32.mat"], (32, 32, 3)).images, images[9:])
+
+
+def test_the_order_of_flat_colour_can_be_given(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (12, 3, 8, 8), np.uint8)
+    np.savez(tmp_path / "data.npz", x=noise.reshape(12, -1), y=Y)
+    np.testing.assert_array_equal(
+        load_dataset(tmp_path, layout="planes").train.images, noise.transpose(0, 2, 3, 1)
+    )

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from data_samples import NAMES, digits, names_of, pictures, write_cifar, write_idx
 
-from cnn_raw.data import archives, load_dataset
+from cnn_raw.data import load_dataset
+from cnn_raw.data.readers import archives
 from cnn_raw.errors import UserError
 
 IMAGES, LABELS = pictures()
@@ -159,3 +160,10 @@ def test_the_packaged_digits_are_balanced_and_never_mirrored():
     assert (dataset.shape, dataset.mirror_safe) == ((28, 28, 1), False)
     assert np.bincount(dataset.train.labels).tolist() == [1000] * 10
     assert np.bincount(dataset.test.labels).tolist() == [200] * 10
+
+
+def test_emnist_is_turned_upright(tmp_path):
+    images, labels = digits(120)
+    for path in list(write_idx(tmp_path / "gzip", images.swapaxes(1, 2), labels).iterdir()):
+        path.rename(path.with_name(f"emnist-digits-{path.name}"))
+    np.testing.assert_array_equal(load_dataset(tmp_path).train.images, images[:90])

@@ -2,10 +2,10 @@ import gzip
 
 import numpy as np
 import pytest
-from data_samples import digits, names_of, pictures, table, text
+from data_samples import digits, faces_table, names_of, pictures, table, text
 
 from cnn_raw.data import limits, load_dataset, read_inputs
-from cnn_raw.data.readers import csv_lines
+from cnn_raw.data.readers import tables
 from cnn_raw.errors import UserError
 
 IMAGES, LABELS = digits()
@@ -42,6 +42,12 @@ SPELLINGS = {
     "a column of remarks": text(
         [[*HEADER, "remark"], [*ROWS[0], '"odd, faint"'], *([*r, ""] for r in ROWS[1:])]
     ),
+    "a remark of two lines": text(
+        [["remark", *HEADER], ['"odd\n1,2"', *ROWS[0]], *(["", *r] for r in ROWS[1:])]
+    ),
+    "pixels in one cell": text([["label", "image"], *([row[0], " ".join(row[1:])] for row in ROWS)]),
+    "pixels in one cell, no header": text([[" ".join(row[1:]), row[0]] for row in ROWS], ";"),
+    "pixels in a list": text([["y", "x"], *([row[0], f'"[{", ".join(row[1:])}]"'] for row in ROWS)], ";"),
     "CRLF": text(TABLE, end="\r\n"),
     "CR": text(TABLE, end="\r"),
     "byte-order mark": "\ufeff" + text(TABLE),
@@ -199,6 +205,34 @@ def test_what_is_no_pixel_table_is_refused(tmp_path, content, message):
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_lines, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(tables, "MAX_LINE_CHARACTERS", 1000)
     with pytest.raises(UserError, match="limit of 1,000"):
         load_dataset(saved(tmp_path, text(TABLE)))
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_quoted_line_break_in_the_first_label(tmp_path, header):
+    names = ["big\ncat", "dog"] * 10
+    dataset = load_dataset(
+        saved(tmp_path, text(table(IMAGES, [f'"{name}"' for name in names])[not header :]))
+    )
+    assert names_of(dataset) == names
+    np.testing.assert_array_equal(dataset.train.images, IMAGES)
+
+
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_split_column(tmp_path, packed):
+    uses = ["Training", "PublicTest", "Training", "PrivateTest"] * 5
+    labels = np.arange(20) // 10
+    wide = text([use, *row] for use, row in zip(["split", *uses], table(IMAGES, labels), strict=True))
+    dataset = load_dataset(saved(tmp_path, faces_table(IMAGES, labels, uses) if packed else wide))
+    for split, rows in ((dataset.train, np.s_[::2]), (dataset.val, np.s_[1::4]), (dataset.test, np.s_[3::4])):
+        np.testing.assert_array_equal(split.images, IMAGES[rows])
+        np.testing.assert_array_equal(split.labels, labels[rows])
+
+
+def test_the_label_column_can_be_named(tmp_path):
+    path = saved(tmp_path, text([["odd", "value", *HEADER[1:]], *([str(int(r[0]) % 2), *r] for r in ROWS)]))
+    with pytest.raises(UserError, match="'odd', 'value'.*--label_column"):
+        load_dataset(path)
+    np.testing.assert_array_equal(load_dataset(path, label_column="odd").train.labels, LABELS % 2)

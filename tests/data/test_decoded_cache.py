@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from data_samples import pictures, write_photos
 
-from cnn_raw.data import cache, formats, load, load_dataset, pixel_file
+from cnn_raw.data import dataset, load_dataset
+from cnn_raw.data.readers import cache, formats, load
 
 IMAGES, LABELS = pictures(6, 8, 8)
 
@@ -95,16 +96,16 @@ def test_entries_of_vanished_sources_and_killed_processes_are_dropped(root, home
 
 def test_a_file_too_large_to_map_gives_the_same_images(root, monkeypatch):
     mapped = load_dataset(root).train
-    monkeypatch.setattr(pixel_file, "MAX_MAPPED_BYTES", 0)
+    monkeypatch.setattr(dataset, "MAX_MAPPED_BYTES", 0)
     for rows in ([4, 0, 4], slice(1, 3), [], 2):
         np.testing.assert_array_equal(load_dataset(root).train.take(rows), mapped.take(rows))
 
 
 MEASURE = """
 import re, sys
-from cnn_raw.data import load_dataset, pixel_file
+from cnn_raw.data import load_dataset, dataset
 assert "tensorflow" not in sys.modules
-pixel_file.MAX_MAPPED_BYTES = 0
+dataset.MAX_MAPPED_BYTES = 0
 for path in sys.argv[1:]:
     sum(block.max() for block in load_dataset(path).train.blocks())
     print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])

@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 from data_samples import digits, names_of, pictures, write_cifar, write_idx
 
-from cnn_raw.data import download, load_dataset
-from cnn_raw.data.named import NAMED
+from cnn_raw.data import load_dataset
+from cnn_raw.data.readers import named as download
+from cnn_raw.data.readers.named import NAMED
 from cnn_raw.errors import UserError
 
 ARCHIVE = "cifar-10-python.tar.gz"
@@ -138,7 +139,7 @@ def test_half_a_data_set_is_completed(home, name, file, damage):
 
 def test_a_kill_during_the_download(server):
     server.offer("pause")
-    script = f"from cnn_raw.data.named import *; NAMED['cifar10'] = {NAMED['cifar10']!r}\n"
+    script = f"from cnn_raw.data.readers.named import *; NAMED['cifar10'] = {NAMED['cifar10']!r}\n"
     script += "from cnn_raw.data import load_dataset; load_dataset('cifar10')"
     with subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) as child:
         reached = server.waiting.wait(120)

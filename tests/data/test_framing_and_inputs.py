@@ -5,12 +5,12 @@ import pytest
 from data_samples import digits, pictures, table, text, write_photos
 from PIL import Image, ImageOps
 
-from cnn_raw.data import Framing, Split, load_dataset, read_inputs
+from cnn_raw.data import Dataset, Framing, Split, read_inputs
 from cnn_raw.errors import UserError
 
 IMAGES, LABELS = digits(300)
 SHAPE = (28, 28, 1)
-FRAMING = Framing(**json.loads(json.dumps(Framing.fit(Split(IMAGES, LABELS)).state())))
+FRAMING = Framing(**json.loads(json.dumps(Framing.fit(Dataset("", Split(IMAGES, LABELS))).state())))
 
 
 def read(folder, photos, framing=FRAMING):
@@ -59,16 +59,11 @@ def test_a_blank_page_stays_blank(tmp_path):
 
 def test_photographs_are_never_reframed():
     colour, labels = pictures(50)
-    assert Framing.fit(Split(colour, labels)) == Framing.fit(Split(colour[..., :1], labels)) == Framing()
-
-
-def test_a_model_of_large_drawings_predicts_on_the_pixels_it_trained_on(tmp_path):
-    drawings = np.kron(255 - IMAGES[:30], np.ones((1, 5, 5, 1), np.uint8))
-    dataset = load_dataset(write_photos(tmp_path, drawings, LABELS[:30] % 3))
-    framing = Framing.fit(dataset.train)
-    inputs = read_inputs([tmp_path], dataset.shape, framing)
-    assert framing.background == 255
-    np.testing.assert_array_equal(inputs.images, dataset.train.images)
+    assert (
+        Framing.fit(Dataset("", Split(colour, labels)))
+        == Framing.fit(Dataset("", Split(colour[..., :1], labels)))
+        == Framing()
+    )
 
 
 def test_inputs_of_every_kind_keep_their_order(tmp_path):

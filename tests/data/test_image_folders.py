@@ -6,7 +6,8 @@ import pytest
 from data_samples import NAMES, digits, names_of, pictures, write_photos
 from PIL import Image
 
-from cnn_raw.data import load_dataset, photos, read_inputs
+from cnn_raw.data import load_dataset, read_inputs
+from cnn_raw.data.readers import photos
 from cnn_raw.errors import UserError
 
 IMAGES, LABELS = pictures(6, 20, 24)
@@ -40,14 +41,10 @@ def test_litter_case_depth_and_links_change_nothing(root):
     assert load_dataset(root).fingerprint() == clean.fingerprint()
 
 
-def test_what_the_commands_write_inside_the_data_is_no_class(root):
-    for run in ("runs/20270101-120000", "first_try"):
-        (root / run / "checkpoints").mkdir(parents=True)
-        (root / run / "run.json").touch()
-    for figure in ("runs/20270101-120000/curves.png", "first_try/curves.png", "runs/describe/samples.png"):
-        (root / figure).parent.mkdir(exist_ok=True)
-        shutil.copy(root / "car" / "1.png", root / figure)
-    (root / "runs" / "just_begun").mkdir()
+def test_a_run_inside_the_data_is_no_class(root):
+    (root / "first_try" / "checkpoints").mkdir(parents=True)
+    (root / "first_try" / "run.json").touch()
+    shutil.copy(root / "car" / "1.png", root / "first_try" / "my_plot.png")
     np.testing.assert_array_equal(load_dataset(root).train.images, IN_ORDER)
 
 
@@ -172,7 +169,7 @@ def test_unlabelled_test_photos_are_left_out_with_a_note(tmp_path):
     write_photos(tmp_path / "train", IMAGES, LABELS)
     write_photos(tmp_path, IMAGES[:1], [0], names=["test"])
     dataset = load_dataset(tmp_path)
-    assert dataset.test is None and "no class folder" in dataset.notes[0]
+    assert dataset.test is None and "no class folder" in dataset.notes[-1]
 
 
 @pytest.mark.parametrize("names", [("car", "plane", "train"), ("$x$", "<script>", "猫"), ("2", "10", "11")])

@@ -12,9 +12,9 @@ from typing import IO
 
 import numpy as np
 
-from cnn_raw.data.files import entries
 from cnn_raw.data.limits import MAX_IMAGES, block_rows, require_at_most, require_images
-from cnn_raw.data.reading import Damaged, Part, Reading, decoding, open_bytes, read_exactly, some
+from cnn_raw.data.readers.files import entries
+from cnn_raw.data.readers.reading import Damaged, Part, Reading, decoding, open_bytes, read_exactly, some
 from cnn_raw.errors import UserError
 
 NAME = re.compile(r"(.*?)(train|t10k|test)[-_.](images|labels)[-_.]idx\d[-_.]ubyte(\.gz)?", re.IGNORECASE)
@@ -35,11 +35,14 @@ def read_idx(folder: Path, reading: Reading) -> Iterator[Part]:
     prefix, *others = prefixes = sorted({key[0] for key in files})
     if others:
         raise UserError(f"{folder} holds several data sets ({some(prefixes)}); give each its own folder")
+    turned = prefix.lower().startswith("emnist") and not reading.legacy  # it stores each image transposed
+    reading.found.layout = "EMNIST's IDX files, turned upright" if turned else "IDX files"
     for split in sorted({key[1] for key in files}, reverse=True):
         for kind in ("images", "labels"):
             if (prefix, split, kind) not in files:
                 raise UserError(f"{folder} has no IDX file of {split} {kind}; copy it there")
-        yield from read_pair(files[prefix, split, "images"], files[prefix, split, "labels"], split)
+        for part in read_pair(files[prefix, split, "images"], files[prefix, split, "labels"], split):
+            yield part._replace(images=part.images.swapaxes(1, 2)) if turned else part
 
 
 def read_pair(images_path: Path, labels_path: Path, split: str) -> Iterator[Part]:

@@ -1,13 +1,14 @@
 """Brings a user's picture to the polarity and framing of data such as MNIST: one figure on plain ground."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from cnn_raw.data.dataset import Shape, Split
-from cnn_raw.data.photos import decode, fit, header, read_photo
+from cnn_raw.data.dataset import Dataset, Shape
+from cnn_raw.data.readers.photos import fit
 
 NEAR = 32  # grey levels from the background that still count as background
 WORKING_SIDE = 512
@@ -15,82 +16,92 @@ WORKING_SIDE = 512
 
 @dataclass(frozen=True)
 class Framing:
-    """What the training images share. `Framing()`, as for photographs, leaves every picture alone."""
+    """How the training images were cut out. `Framing()` is false, and leaves every picture alone."""
 
-    background: int | None = None  # the grey level of the border, where it is always dark or always light
-    extent: float | None = None  # the figure's longer side over the image's, where figures are centred
+    background: int = 0  # the grey level of the border
+    extent: float = 0.0  # the figure's usual longer side over the image's
     smallest: float = 0.0  # the range of extents
     largest: float = 1.0
     offset: float = 0.0  # the furthest that a centre of mass is from the middle, over the side
     y: float = 0.5  # the usual centre of mass, as shares of the side; MNIST's is half a pixel off
     x: float = 0.5
 
+    def __bool__(self) -> bool:
+        return self.background in (0, 255) and bool(self.extent)
+
     @classmethod
-    def fit(cls, split: Split) -> "Framing":
-        images = split.spread(min(512, max(16, 2**22 // int(np.prod(split.shape))))).images
-        if split.shape[2] not in (1, 3) or min(split.shape[:2]) < 8 or (images != images[..., :1]).any():
+    def fit(cls, dataset: Dataset) -> "Framing":
+        """Finds one only for centred figures of one size on pure black or white, which no camera gives.
+
+        It must change none of the data's own files, so there is none for photos that had to be resized.
+        """
+        shape = dataset.shape
+        images = dataset.train.spread(min(512, max(16, 2**22 // int(np.prod(shape))))).images
+        is_grey = shape[2] in (1, 3) and (images == images[..., :1]).all()
+        if dataset.resized_photos or min(shape[:2]) < 8 or not is_grey:
             return cls()
-        grey = images[..., 0].astype(np.float32)
-        background = int(np.median(border(grey)))
-        plain = np.percentile(np.abs(border(grey) - background), 25, axis=1) <= NEAR
-        if 2 * NEAR < background < 255 - 2 * NEAR or plain.mean() < 0.99:
+        background = int(np.median(border(images[..., 0])))
+        inks = np.abs(images[..., 0].astype(np.float32) - background)
+        cut_out = (np.percentile(border(inks), 25, axis=1) == 0) & (inks.max((1, 2)) > 2 * NEAR)
+        if background not in (0, 255) or cut_out.mean() < 0.98:
             return cls()
-        figures = [ink for ink in np.abs(grey - background) if ink.max() > 2 * NEAR]
-        extents, offsets = np.array([*map(measure, figures)] or [(0, 1)]).T
+        extents, offsets = np.array([*map(measure, inks[cut_out])]).T
         if np.percentile(offsets, 75) > 0.12 or np.ptp(np.percentile(extents, [25, 75])) > 0.15:
-            return cls(background)
-        y, x = np.divide(centre(np.mean(figures, 0)), split.shape[:2])
-        return cls(
+            return cls()
+        y, x = np.divide(centre(inks.mean(0)), shape[:2])
+        found = cls(
             background, *map(float, (np.median(extents), min(extents), max(extents), max(offsets), y, x))
         )
+        blocks = (
+            block for split in (dataset.train, dataset.val, dataset.test) if split for block in split.blocks()
+        )
+        return found if all(found.has_ground(block[..., 0], 0.1).all() for block in blocks) else cls()
 
     def state(self) -> dict[str, Any]:
         """JSON values, for `Framing(**state)`."""
         return asdict(self)
 
-    def read(self, path: str, shape: Shape, crop: bool) -> tuple[np.ndarray, tuple[str, ...]]:
+    def adjust(
+        self, image: np.ndarray, resized: bool, original: Callable[[], Image.Image]
+    ) -> tuple[np.ndarray, tuple[str, ...]]:
         """uint8 [H, W, C], and what was done to it. A picture like the training data stays as it is."""
-        image = read_photo(path, shape, crop)
-        if self.background is None:
-            return image, ()
-        prepared = header(path)[:2] == shape[:2]
         for candidate, done in ((image, ()), (255 - image, ("inverted",))):
-            if self.matches(candidate[..., 0], prepared):
+            if self.matches(candidate[..., 0], resized):
                 return candidate, done
-        return self.reframe(decode(path, WORKING_SIDE).convert("L"), shape) or (image, ())
+        height, width, channels = image.shape
+        return self.reframe(original().convert("L"), (height, width, channels)) or (image, ())
 
-    def matches(self, grey: np.ndarray, prepared: bool) -> bool:
+    def has_ground(self, grey: np.ndarray, share: float) -> np.ndarray:
+        """[..., H, W] -> whether that share of the border is background."""
+        return (np.abs(border(grey).astype(np.int16) - self.background) <= NEAR).mean(-1) >= share
+
+    def matches(self, grey: np.ndarray, resized: bool) -> bool:
         """An image of the network's own size is taken as framed already: only its polarity is in question."""
-        ink = np.abs(grey.astype(np.float32) - (self.background or 0))
-        if np.percentile(border(ink), 10 if prepared else 25) > NEAR:
-            return False
-        if prepared or self.extent is None:
-            return True
-        extent, offset = measure(ink)
-        return self.smallest - 0.05 <= extent <= self.largest + 0.05 and offset <= self.offset + 0.03
+        if not resized:
+            return bool(self.has_ground(grey, 0.1))
+        extent, offset = measure(np.abs(grey.astype(np.float32) - self.background))
+        framed = self.smallest - 0.05 <= extent <= self.largest + 0.05 and offset <= self.offset + 0.03
+        return framed and bool(self.has_ground(grey, 0.25))
 
     def reframe(self, photo: Image.Image, shape: Shape) -> tuple[np.ndarray, tuple[str, ...]] | None:
         """Finds the ink, scales its box to the usual extent, and centres it by its mass."""
         photo.thumbnail((2 * WORKING_SIDE, 2 * WORKING_SIDE))
         contrast = np.asarray(photo, np.float32) - paper(np.asarray(photo, np.float32))
-        dark_ink, dark_ground = -contrast.min() > contrast.max(), (self.background or 0) < 128
+        dark_ink, dark_ground = -contrast.min() > contrast.max(), self.background == 0
         contrast = -contrast if dark_ink else contrast
         if contrast.max() < NEAR:
             return None
         ink = np.clip((contrast / contrast.max() - 0.2) / 0.7, 0, 1)  # the grain of paper drops out
-        done: tuple[str, ...] = ("inverted",) if dark_ink == dark_ground else ()
-        picture = Image.fromarray((255 * ink).astype(np.uint8))
-        if self.extent is not None:
-            (top, bottom), (left, right), (y, x) = *box(ink), centre(ink)
-            zoom = max((bottom - top) / shape[0], (right - left) / shape[1]) / self.extent
-            height, width = zoom * shape[0], zoom * shape[1]
-            y, x = y - self.y * height, x - self.x * width
-            picture = picture.crop((x, y, x + width, y + height))
-            done += ("cropped and centred",)
+        done = ("inverted",) if dark_ink == dark_ground else ()
+        (top, bottom), (left, right), (y, x) = *box(ink), centre(ink)
+        zoom = max((bottom - top) / shape[0], (right - left) / shape[1]) / self.extent
+        height, width = zoom * shape[0], zoom * shape[1]
+        y, x = y - self.y * height, x - self.x * width
+        picture = Image.fromarray((255 * ink).astype(np.uint8)).crop((x, y, x + width, y + height))
         small = fit(picture, shape) / np.float32(255)
-        ground, figure = self.background or 0, 255 if dark_ground else 0
+        ground, figure = self.background, 255 - self.background
         image = ground + (figure - ground) * small / max(small.max(), 0.01)  # shrinking fades a thin stroke
-        return np.rint(image).astype(np.uint8), done or ("given a plain background",)
+        return np.rint(image).astype(np.uint8), (*done, "cropped and centred")
 
 
 def border(grey: np.ndarray) -> np.ndarray:

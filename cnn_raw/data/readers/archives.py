@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO
 
 from cnn_raw.data.limits import MAX_IMAGES, MAX_UNPACKED_BYTES, require_at_most
-from cnn_raw.data.reading import decoding
+from cnn_raw.data.readers.reading import decoding
 from cnn_raw.errors import UserError
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
