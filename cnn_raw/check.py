@@ -11,7 +11,7 @@ from cnn_raw.recipes import resolve
 
 
 def check(flags: argparse.Namespace) -> int:
-    recipe = resolve(flags.recipe).replace(**options.recipe_changes(flags))
+    (recipe,) = options.with_flags(flags, resolve(flags.recipe))
     from cnn_raw.analysis.checks import check_recipe
 
     failed = 0

@@ -1,6 +1,7 @@
 """A model's layers, with their shapes, parameters and arithmetic."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -56,13 +57,13 @@ def flops_of(op: tf.Operation) -> int:
     return 0
 
 
-def behind(tensors: object) -> set[tf.Operation]:
-    """Every operation that the tensors depend on."""
-    found, waiting = set(), [tensor.op for tensor in tf.nest.flatten(tensors) if tf.is_tensor(tensor)]
+def behind(tensors: object, through: Callable[[tf.Tensor], bool] = tf.is_tensor) -> set[tf.Operation]:
+    """Every operation that the tensors depend on, by way of tensors that `through` accepts."""
+    found, waiting = set(), tf.nest.flatten(tensors)
     while waiting:
-        if (op := waiting.pop()) not in found:
-            found.add(op)
-            waiting += [tensor.op for tensor in op.inputs]
+        if through(tensor := waiting.pop()) and tensor.op not in found:
+            found.add(tensor.op)
+            waiting += tensor.op.inputs
     return found
 
 

@@ -1,26 +1,29 @@
 """`check` passes sound math, and names each planted fault."""
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from cnn_raw import Recipe, check, nn, optim, preset
-from cnn_raw.analysis.checks import agreement, check_recipe, prepare
-from cnn_raw.analysis.checks.agreement import check_compiled, check_kernels
-from cnn_raw.analysis.checks.gradients import check_gradients
-from cnn_raw.analysis.checks.inference import check_inference
-from cnn_raw.analysis.checks.overfitting import check_overfitting
+from cnn_raw import Recipe, check, data, kernels, load_run, nn, optim, preset
+from cnn_raw.analysis.checks import CHECKS, check_recipe
+from cnn_raw.analysis.checks.agreement import check_compiled, check_inference, check_kernels
+from cnn_raw.analysis.checks.derivatives import check_gradients, check_second_derivatives
 from cnn_raw.analysis.checks.specimen import Subject
-from cnn_raw.analysis.checks.variables import check_variables
+from cnn_raw.analysis.checks.training import check_overfitting, check_step, check_variables
+from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.step import train_step
-from cnn_raw.recipes import PRESETS
+from cnn_raw.errors import UserError
+from cnn_raw.experiment.splits import load_splits
+from cnn_raw.recipes.references import FIXED_PRESETS
 
 
-def around(make=nn.ReLU, **fields):
+def around(make=nn.ReLU, fast=False, **fields):
     """A tiny network whose second layer is `make()`, on images with many ties and zeros."""
     recipe = Recipe(lambda n: nn.Sequential(nn.Conv2D(4), make(), nn.Flatten(), nn.Dense(n)), **fields)
-    x = np.random.default_rng(0).integers(0, 2, (8, 6, 6, 2))
-    return Subject(recipe, tf.constant(x, tf.float32), tf.one_hot(np.arange(8) % 3, 3))
+    images = 255 * np.random.default_rng(0).integers(0, 2, (16, 6, 6, 2), np.uint8)
+    dataset = data.Dataset("noise", data.Split(images, np.arange(16) % 3), class_names=("a", "b", "c"))
+    return Subject(recipe, dataset, Machine(fast=fast))
 
 
 def formula(function):
@@ -97,6 +100,204 @@ def steeper(factor):
     return formula(lambda x: slope_times(factor, x))
 
 
+class ShortcutNorm(nn.Layer):
+    """Right to first order only: the variance's slope in the mean is zero, but its curvature is not."""
+
+    def __call__(self, x, *, training, seed=None):
+        mean = tf.reduce_mean(x, (1, 2), keepdims=True)
+        variance = tf.reduce_mean(tf.square(x - tf.stop_gradient(mean)), (1, 2), keepdims=True)
+        return (x - mean) / tf.sqrt(variance + 0.1)
+
+
+@tf.custom_gradient
+def sine_with_flat_slope(x):
+    return tf.sin(x), lambda g: g * tf.stop_gradient(tf.cos(x))
+
+
+class WithKeras(nn.Layer):
+    """`dtype` stands for a model that was loaded, and so keeps its own type."""
+
+    def __init__(self, dtype=None):
+        parts = [
+            keras.layers.Conv2D(4, 1, activation="relu", dtype=dtype),
+            keras.layers.Dropout(0.1, dtype=dtype),
+        ]
+        self.inner = keras.Sequential([*parts, keras.layers.BatchNormalization(dtype=dtype)])
+
+    def build(self, x, rng):
+        self.inner(x)
+
+    def __call__(self, x, *, training, seed=None):
+        y = self.inner(x, training=training)
+        return x + (tf.cast(y, x.dtype) if self.inner.layers[0].dtype == "float32" else y)
+
+
+def step_that_adds(inside=None, before=None, after=None, returned=None):
+    """Each argument makes a term from (learner, x, targets, seed), at that place of the step."""
+
+    def step(learner, x, targets, rate, seed):
+        def term(make):
+            return make(learner, x, targets, seed) if make else 0
+
+        early = term(before)
+        with tf.GradientTape() as tape:
+            logits = learner.logits(x, seed)
+            loss = learner.loss(logits, targets) + early + term(inside)
+        if after:
+            loss += term(after)
+        learner.update(learner.gradients(tape, loss), rate)
+        return loss + term(returned), logits
+
+    return step
+
+
+def penalty(learner, *batch, read=tf.identity):
+    return 1e-4 * nn.l2_penalty(map(read, learner.weights))
+
+
+def penalty_in_numpy(learner, *batch):
+    return tf.ensure_shape(tf.numpy_function(lambda w: np.abs(w).sum(), [learner.weights[1]], tf.float32), [])
+
+
+def input_gradient(learner, x, targets, seed):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        loss = learner.loss(learner.model(x, training=False), targets)
+    return tape.gradient(loss, x)
+
+
+def gradient_penalty(*arguments):
+    return tf.reduce_sum(tf.square(input_gradient(*arguments)))
+
+
+def consistency(learner, x, targets, seed):
+    """The network's own answer is a fixed target for the mirror image."""
+    return learner.loss(
+        learner.logits(x[:, :, ::-1], seed), tf.stop_gradient(tf.nn.softmax(learner.logits(x, seed)))
+    )
+
+
+def adversarial(unit):
+    def step(learner, x, targets, rate, seed):
+        attack = tf.random.stateless_uniform(x.shape, seed, -0.05, 0.05)
+        for _ in range(2):
+            attack += 0.03 * unit(input_gradient(learner, x + attack, targets, seed))
+        return train_step(learner, x + tf.clip_by_value(attack, -0.05, 0.05), targets, rate, seed)
+
+    return step
+
+
+def sharpness_aware(learner, x, targets, rate, seed):
+    with tf.GradientTape() as tape:
+        logits = learner.logits(x, seed)
+        loss = learner.loss(logits, targets)
+    uphill, _ = tf.clip_by_global_norm(tape.gradient(loss, learner.weights), 0.05)
+    for w, d in zip(learner.weights, uphill, strict=True):
+        w.assign_add(d)
+    with tf.GradientTape() as tape:
+        there = learner.loss(learner.logits(x, seed), targets)
+    gradients = learner.gradients(tape, there)
+    for w, d in zip(learner.weights, uphill, strict=True):
+        w.assign_sub(d)
+    learner.update(gradients, rate)
+    return loss, logits
+
+
+def in_halves(learner, x, targets, rate, seed):
+    found = []
+    for part, wanted in zip(tf.split(x, 2), tf.split(targets, 2), strict=True):
+        with tf.GradientTape() as tape:
+            logits = learner.logits(part, seed)
+            loss = learner.loss(logits, wanted)
+        found.append((loss, logits, learner.gradients(tape, loss)))
+    losses, logits, gradients = zip(*found, strict=True)
+    learner.update([(a + b) / 2 for a, b in zip(*gradients, strict=True)], rate)
+    return sum(losses) / 2, tf.concat(logits, 0)
+
+
+class Accumulating:
+    def build(self, learner):
+        self.sums = [tf.Variable(tf.zeros_like(w), trainable=False) for w in learner.weights]
+        self.calls = tf.Variable(0, trainable=False)
+
+    def __call__(self, learner, x, targets, rate, seed):
+        with tf.GradientTape() as tape:
+            logits = learner.logits(x, seed)
+            loss = learner.loss(logits, targets)
+            share = loss / 3
+        for total, g in zip(self.sums, learner.gradients(tape, share), strict=True):
+            total.assign_add(g)
+
+        def move():
+            learner.update([tf.identity(total) for total in self.sums], rate)
+            for total in self.sums:
+                total.assign(tf.zeros_like(total))
+
+        tf.cond(self.calls.assign_add(1) % 3 == 0, move, lambda: None)
+        return loss, logits
+
+
+class AccumulatingByPython(Accumulating):
+    def __call__(self, learner, x, targets, rate, seed):
+        self.count = getattr(self, "count", 0) + 1
+        return super().__call__(learner, x, targets, rate * self.count, seed)
+
+
+class Pruning:
+    def build(self, learner):
+        self.masks = [tf.Variable(tf.ones_like(w), trainable=False) for w in learner.weights]
+        self.limit = tf.Variable(0.02, trainable=False)
+
+    def __call__(self, learner, x, targets, rate, seed):
+        loss, logits = train_step(learner, x, targets, rate, seed)
+        self.limit.assign_add(1e-4)
+        for w, mask in zip(learner.weights, self.masks, strict=True):
+            w.assign(w * mask.assign(mask * tf.cast(tf.abs(w) > self.limit, w.dtype)))
+        return loss, logits, {"kept": tf.reduce_mean(self.masks[-1])}
+
+
+class SecondHead(nn.Layer):
+    """Passes x on, and holds a head that only a step uses."""
+
+    def build(self, x, rng):
+        self.head = nn.Sequential(nn.GlobalAvgPool(), nn.Dense(3))
+        self.head.build(x, rng)
+
+    def __call__(self, x, *, training, seed=None):
+        return x
+
+
+def second_loss(learner, x, targets, seed):
+    features = learner.activations(x, seed)[1]["1 Conv2D"]
+    return 0.3 * learner.loss(learner.model.layers[1].head(features, training=True), targets)
+
+
+def never_moves(learner, x, targets, rate, seed):
+    return train_step(learner, x, targets, 0 * rate, seed)
+
+
+OUTSIDE, IDLE = "is computed outside the tape", "depends on the weights but gives them no gradient"
+WRONG_STEPS = {
+    "a penalty before the tape": (step_that_adds(before=penalty), OUTSIDE),
+    "a penalty after the tape": (step_that_adds(after=penalty), OUTSIDE),
+    "a penalty that is only reported": (step_that_adds(returned=penalty), "descends another"),
+    "a gradient penalty before the tape": (step_that_adds(before=gradient_penalty), OUTSIDE),
+    "a second loss before the tape": (step_that_adds(before=consistency), OUTSIDE),
+    "a detached penalty": (step_that_adds(lambda *given: penalty(*given, read=tf.stop_gradient)), IDLE),
+    "a penalty in NumPy": (step_that_adds(penalty_in_numpy), IDLE),
+}
+SOUND_STEPS = {
+    "a penalty": {"step": step_that_adds(penalty)},
+    "a gradient penalty": {"step": step_that_adds(gradient_penalty)},
+    "a fixed target": {"step": step_that_adds(consistency)},
+    "a second head": {"make": SecondHead, "step": step_that_adds(second_loss)},
+    "an attack by signs": {"step": adversarial(tf.sign)},
+    "an attack by directions": {"step": adversarial(tf.math.l2_normalize)},
+    "sharpness-aware": {"step": sharpness_aware},
+    "in halves": {"step": in_halves},
+    "accumulating": {"step": Accumulating()},
+    "pruning": {"step": Pruning()},
+}
 FAULTS = {  # for each check: what it must say, and the arguments of `around` that plant the fault
     check_gradients: {
         "2 Mine: the gradient in its input is 10.0% off": {"make": steeper(1.1)},
@@ -109,10 +310,17 @@ FAULTS = {  # for each check: what it must say, and the arguments of `around` th
         "is not finite": {"make": formula(lambda x: tf.where(x > 0, x**0.5, 0))},
         "the loss: the gradient in the logits is cut off": {"loss": detached},
     },
+    check_second_derivatives: {
+        "2 ShortcutNorm: the second derivative is": {"make": ShortcutNorm},
+        "2 Mine: the second derivative is": {"make": formula(sine_with_flat_slope)},
+        "the loss: the second derivative is": {
+            "loss": lambda y, t: tf.reduce_sum(sine_with_flat_slope(y), -1)
+        },
+    },
     check_variables: {
+        "no gradient reaches 2.1.2 Dense/b, 2.1.2 Dense/w": {"make": SecondHead, "l2": 0.1},
         "no gradient reaches 1 Conv2D/b, 1 Conv2D/w, 4 Dense/b": {"loss": detached},
         "no gradient reaches 2 Gain/gain": {"make": lambda: Gain(lambda x, gain: x)},
-        "2 Hidden: the variable gain is neither trained nor saved": {"make": Hidden},
     },
     check_inference: {
         "2 Mine: an image gives another output alone": {"make": formula(lambda x: x - tf.reduce_mean(x, 0))},
@@ -126,15 +334,24 @@ FAULTS = {  # for each check: what it must say, and the arguments of `around` th
         "the augmentation changes": {"augment": lambda x, targets, seed: (tf.nn.dropout(x, 0.5), targets)},
         "the optimizer's update changes": {"optimizer": PythonCounter},
         "the step's update changes": {"step": step_with_python_state},
+        "step's update changes": {"step": AccumulatingByPython()},
     },
     check_overfitting: {
         "the optimizer's sign": {"optimizer": Uphill},
         "the loss is nan at step": {"optimizer": "sgd", "learning_rate": 1e30},
+        "after 300 steps": {"step": never_moves, "make": lambda: nn.Dropout(0.5)},
+        "images are right, and the loss went from -": {
+            "step": train_step,
+            "loss": lambda y, t: -nn.cross_entropy(y, t),
+        },
     },
 }
 SOUND = {
     "kinks": lambda: nn.Residual(nn.ReLU(), nn.MaxPool(3, stride=1, padding="SAME"), nn.LeakyReLU()),
     "state": Counting,
+    "frozen": lambda: nn.Frozen(nn.Conv2D(4), nn.BatchNorm(), nn.Dropout(0.5)),
+    "Keras": WithKeras,
+    "Keras in float32": lambda: WithKeras("float32"),
     "float32 inside": formula(lambda x: tf.cast(tf.tanh(tf.cast(x, tf.float32)), x.dtype)),
     "a bias that cancels": lambda: nn.Residual(nn.Conv2D(4), nn.BatchNorm(), nn.Dropout(0.2)),
     "a branch that starts at zero": lambda: nn.Residual(
@@ -151,13 +368,62 @@ def test_a_planted_fault_is_named_and_nothing_else_is(find, words):
 
 @pytest.mark.parametrize("row", SOUND)
 def test_sound_math_raises_no_alarm(row):
-    for find in (check_gradients, check_variables, check_inference, check_compiled):
-        assert find(around(SOUND[row])) == []
+    subject = around(SOUND[row], learning_rate=0.02)
+    assert [fault for _, find, _ in CHECKS for fault in find(subject) or ()] == []
 
 
-def test_a_fast_kernel_that_is_off_is_named(monkeypatch):
-    assert check_kernels(around(step=train_step)) == []
+@pytest.mark.parametrize("row", SOUND_STEPS)
+def test_a_sound_step_raises_no_alarm(row):
+    subject = around(**SOUND_STEPS[row], learning_rate=0.02)
+    assert not any(find(subject) for find in (check_compiled, check_variables, check_step, check_overfitting))
 
+
+@pytest.mark.parametrize("row", WRONG_STEPS)
+def test_a_term_that_the_step_does_not_descend_is_found(row):
+    step, words = WRONG_STEPS[row]
+    (fault,) = check_step(around(step=step))
+    assert words in fault
+
+
+def test_a_variable_that_training_would_miss_is_named():
+    with pytest.raises(UserError, match="the variable gain"):
+        check_variables(around(Hidden))
+
+
+def test_learning_from_a_stored_run_passes_though_the_teacher_errs(digits_run):
+    teacher = load_run(digits_run.path, kernels="plain")
+
+    def distil(learner, x, targets, rate, seed):
+        answers = tf.nn.softmax(teacher.model(x, training=False))
+        wrong_on_two = tf.concat([tf.roll(answers[:2], 1, 1), answers[2:]], 0)
+        return train_step(learner, x, wrong_on_two, rate, seed)
+
+    student = Recipe(lambda n: nn.Sequential(nn.Flatten(), nn.Dense(n)), step=distil, data="digits")
+    assert not any(faults for _, faults in check_recipe(student, kernels="plain"))
+
+
+def test_equal_layers_are_checked_once_and_a_layer_with_other_settings_by_itself():
+    subject = around(
+        lambda: nn.Sequential(Gain(), Gain(), Gain(lambda x, w: slope_times(2, x * w) / w), Gain())
+    )
+    calls = subject.specimen.distinct(subject.specimen.calls(training=True))
+    assert [call.name for call in calls if "Gain" in call.name] == ["2.1 Gain", "2.3 Gain"]
+    assert {fault.partition(":")[0] for fault in check_gradients(subject)} == {"2.3 Gain"}
+
+
+class TwoModes(nn.Layer):
+    def __call__(self, x, *, training, seed=None):
+        return x if training else tf.nn.relu(x)
+
+
+def test_the_fast_kernels_pass_a_step_with_state():
+    assert check_kernels(around(fast=True, step=Accumulating())) == []
+
+
+@pytest.mark.parametrize(
+    ("make", "words"), [(nn.ReLU, "2 ReLU: its output"), (TwoModes, "2 TwoModes: its output in inference")]
+)
+def test_a_fast_kernel_that_is_off_is_named(make, words, monkeypatch):
     def spoil(function):
         def spoiled(*arguments):
             with monkeypatch.context() as patch:
@@ -166,20 +432,21 @@ def test_a_fast_kernel_that_is_off_is_named(monkeypatch):
 
         return spoiled
 
-    monkeypatch.setattr(agreement.kernels, "accelerate", spoil)
-    (fault,) = check_kernels(around())
-    assert fault.startswith("2 ReLU: its output changes by 1.0e-03") and "--kernels plain" in fault
+    monkeypatch.setattr(kernels, "accelerate", spoil)
+    (fault,) = check_kernels(around(make, fast=True))
+    assert fault.startswith(f"{words} changes by 1.0e-03") and "--kernels plain" in fault
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", FIXED_PRESETS)
 def test_every_preset_passes(name):
     """Leaves out the slow comparison with the fast kernels, which have tests of their own."""
     outcomes = check_recipe(preset(name).replace(data="digits"), kernels="plain")
-    assert [faults for _, faults in outcomes] == [[], [], [], [], None, []]
+    assert [faults for _, faults in outcomes] == [[], [], [], [], None, [], None, []]
 
 
 def test_the_sample_has_every_class():
-    assert np.sum(prepare(preset("raw").replace(data="digits")).targets, 0).min() >= 1
+    recipe = preset("raw").replace(data="digits")
+    assert np.sum(Subject(recipe, load_splits(recipe), Machine()).targets, 0).min() >= 1
 
 
 IDEA = """

@@ -1,139 +1,180 @@
-"""Eager against compiled, and plain against fast kernels: each layer alone, on the very same input."""
+"""Two ways to compute the same thing must agree: alone or in a batch, eager or compiled, plain or fast."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import tensorflow as tf
 
-from cnn_raw import kernels, nn
-from cnn_raw.analysis.checks.specimen import Specimen, Subject, innermost, relative_error, unchanged
-from cnn_raw.engine.build import make_loss, make_optimizer
-from cnn_raw.engine.step import Learner
+from cnn_raw import nn
+from cnn_raw.analysis.checks.specimen import BATCH, FEW, Specimen, Subject, innermost, joined
+from cnn_raw.engine.build import make_loss, make_optimizer, own_copy, short_name
+from cnn_raw.engine.devices import Machine
+from cnn_raw.engine.probe import Call, unchanged
 
-Wrap = Callable[[Callable], Callable]
+EAGER, PLAIN = Machine(eager=True), Machine()
+INFERENCE = 1e-4
 # In a block, rounding can tip a ReLU or a pool the other way, and so send a gradient elsewhere.
 BLOCK_GRADIENTS = 0.1
-SEVERAL_CHUNKS = 16  # examples, so that the fast kernels split the batch
+MOST_CALLS = 32  # of a step that moves the weights only now and then
 FROZEN = "Compiling freezes Python values: keep state in variables, and draw random numbers from `seed`"
 
 
-def eager(function: Callable) -> Callable:
-    return function
+def check_inference(subject: Subject) -> list[str]:
+    """At inference an image's output, and its loss, must depend on that image alone."""
+    specimen, faults = subject.specimen, []
+    for call in specimen.distinct(specimen.calls(training=False)):
+        if (
+            call.input.shape[:1] != call.output.shape[:1]
+            or call.input.shape[:1] != specimen.x[:FEW].shape[:1]
+        ):
+            continue  # not a batch: a part that its block uses in some other way
+        variables = call.layer.variables
+        before = [v.numpy() for v in variables]
+        first, again = (call.layer(call.input, training=False, seed=None) for _ in range(2))
+        alone = call.layer(call.input[-1:], training=False, seed=None)
+        if changed := [v for v, old in zip(variables, before, strict=True) if np.any(v.numpy() != old)]:
+            faults.append((call, f"inference changes its variable {short_name(changed[0])}"))
+        elif relative_error(again, first) > INFERENCE:
+            faults.append((call, "the same batch gives another output each time"))
+        elif relative_error(np.concatenate([again[:-1], alone]), again) > INFERENCE:
+            faults.append((call, f"an image gives another output alone than in a batch of {len(again)}"))
+    return innermost(faults) + loss_faults(specimen)
 
 
-def compiled(function: Callable) -> Callable:
-    graphs: list[Callable] = []  # tracing it by hand keeps TensorFlow from warning of repeated traces
-
-    def call(*arguments: object) -> object:
-        if not graphs:
-            graphs.append(tf.function(function, autograph=False).get_concrete_function(*arguments))
-        return graphs[0](*arguments)
-
-    return call
-
-
-def fast(function: Callable) -> Callable:
-    return compiled(kernels.accelerate(function))
+def loss_faults(specimen: Specimen) -> list[str]:
+    """A sum that lacks its axis is broadcast back to [N], and so passes for a loss of each example."""
+    loss, logits = own_copy(make_loss(specimen.subject.recipe)), specimen.noise(specimen.targets)
+    together, apart = loss(logits, specimen.targets)[-2:], loss(logits[-2:], specimen.targets[-2:])
+    if relative_error(apart, together) > INFERENCE:
+        return ["the loss: an example's value depends on the rest of the batch. Does a sum lack its axis?"]
+    return []
 
 
 def check_compiled(subject: Subject) -> list[str]:
-    faults = layer_faults(subject, eager, compiled, 1e-5) + update_faults(subject, eager, compiled, 1e-4)
-    faults = faults or step_faults(subject, eager, compiled)
+    specimen = subject.specimen
+    faults = layer_faults(specimen, PLAIN, 1e-5) + update_faults(specimen, PLAIN, 1e-4)
+    if subject.recipe.step and not faults:
+        faults = step_faults(specimen, PLAIN)
     return [f"{fault} when compiled. {FROZEN}" for fault in faults]
 
 
-def check_kernels(subject: Subject) -> list[str]:
-    faults = layer_faults(subject, compiled, fast, 3e-4) + update_faults(subject, compiled, fast, 3e-4)
-    faults = faults or step_faults(subject, compiled, fast)
+def check_kernels(subject: Subject) -> list[str] | None:
+    if not subject.machine.fast:
+        return None
+    specimen, machine = subject.specimen, subject.machine
+    faults = layer_faults(specimen, machine, 3e-4) or step_faults(specimen, machine)
+    faults = faults or update_faults(specimen, machine, 3e-4)
     return [f"{fault} under the fast kernels. Train with --kernels plain" for fault in faults]
 
 
-def layer_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: float) -> list[str]:
-    specimen = Specimen(subject, examples=SEVERAL_CHUNKS if other is fast else 4)
-    calls = specimen.calls(training=True)
+def layer_faults(specimen: Specimen, machine: Machine, tolerance: float) -> list[str]:
+    """Each layer alone on the very same input, in training and in inference; and the whole in inference."""
+    *calls, whole = specimen.distinct(specimen.calls(training=True, images=BATCH if machine.fast else FEW))
+    calls = [call for call in [*calls, whole] if type(call.layer) is not nn.Sequential]
+    cases = [(call, True) for call in calls]
+    cases += [(call, False) for call in calls if call is not whole and has_two_modes(specimen, call)]
+    cases += [(whole, False)]
+    upstreams = [specimen.noise(call.output) for call, training in cases if training]
 
-    def results(inputs: list[tf.Tensor], upstreams: list[tf.Tensor]) -> list[dict[str, tf.Tensor]]:
+    def results(*tensors: tf.Tensor) -> list[dict[str, tf.Tensor]]:
         found = []
-        for call, x, upstream in zip(calls, inputs, upstreams, strict=True):
-            weights = call.layer.trainable_variables
+        for k, ((call, training), x) in enumerate(zip(cases, tensors, strict=False)):
+            if not training:
+                found.append({"output in inference": call.layer(x, training=False, seed=None)})
+                continue
             with tf.GradientTape() as tape:
                 tape.watch(x)
                 y = call.layer(x, training=True, seed=specimen.seed)
-            found.append({"output": y})
-            fused_whole = other is fast and call is calls[-1]
-            if type(call.layer) is not nn.Sequential or fused_whole:
-                dx, *dw = tape.gradient(y, [x, *weights], upstream, unconnected_gradients="zero")
-                found[-1]["input's gradient"] = tf.convert_to_tensor(dx)
-                if dw:
-                    found[-1]["weights' gradient"] = joined(dw)
+            sources, upstream = [x, *call.layer.trainable_variables], tensors[len(cases) + k]
+            dx, *dw = tape.gradient(y, sources, upstream, unconnected_gradients="zero")
+            found.append({"output": y, "input's gradient": tf.convert_to_tensor(dx)})
+            if dw:
+                found[-1]["weights' gradient"] = joined(dw)
         return found
 
-    arguments = [call.input for call in calls], [specimen.noise(call.output) for call in calls]
-    with unchanged(specimen.model.variables):
-        expected = reference(results)(*arguments)
-    faults = []
-    for call, ours, theirs in zip(calls, other(results)(*arguments), expected, strict=True):
+    def run(machine: Machine) -> list[dict[str, tf.Tensor]]:
+        with unchanged(specimen.model.variables):
+            return machine.compile(results, accelerate=True)(*(call.input for call, _ in cases), *upstreams)
+
+    faults: dict[str, tuple[Call, str]] = {}
+    for (call, _), expected, found in zip(cases, run(EAGER), run(machine), strict=True):
         depth = 1 + len(call.layer.submodules)  # rounding adds up through a block
         single = depth == 1 and type(call.layer).__module__.startswith("cnn_raw.nn")
-        for part in sorted(ours, key="output".__ne__):
-            if part == "output" or single:
-                error, limit = relative_error(ours[part], theirs[part]), tolerance * depth
+        for part in expected:
+            if part.startswith("output") or single:
+                error, limit = relative_error(found[part], expected[part]), tolerance * depth
             else:
-                error, limit = distance(ours[part], theirs[part]), BLOCK_GRADIENTS
+                error, limit = distance(found[part], expected[part]), BLOCK_GRADIENTS
             if not error <= limit:
-                faults.append((call, f"its {part} changes by {error:.1e}"))
-                break
-    return innermost(faults)
+                faults.setdefault(call.name, (call, f"its {part} changes by {error:.1e}"))
+    return innermost(list(faults.values()))
 
 
-def update_faults(subject: Subject, reference: Wrap, other: Wrap, tolerance: float) -> list[str]:
+def has_two_modes(specimen: Specimen, call: Call) -> bool:
+    """Whether a layer that holds no others computes something else in inference."""
+    if any(nn.named_layers(call.layer)):
+        return False
+    with unchanged(call.layer.non_trainable_variables):
+        trained = call.layer(call.input, training=True, seed=specimen.seed)
+        return not np.array_equal(trained, call.layer(call.input, training=False, seed=None))
+
+
+def update_faults(specimen: Specimen, machine: Machine, tolerance: float) -> list[str]:
     """The loss, the augmentation, and three steps of the optimizer on random gradients."""
-    recipe = subject.recipe
+    recipe, every = specimen.subject.recipe, specimen.model.trainable_variables
+    weights = list({(w.name, tuple(w.shape)): w for w in reversed(every)}.values())[::-1]  # one of each kind
+    noise = [[specimen.noise(like) for like in (specimen.targets, *weights)] for _ in range(3)]
 
-    def results(wrap: Wrap) -> dict[str, tf.Tensor]:
-        specimen, optimizer = Specimen(subject), make_optimizer(recipe)
-        weights = specimen.model.trainable_variables
+    def results(machine: Machine) -> dict[str, tf.Tensor]:
+        optimizer, loss, start = make_optimizer(recipe), own_copy(make_loss(recipe)), joined(weights)
         optimizer.build(weights)
-        start = [tf.identity(w) for w in weights]
 
-        def step(x: tf.Tensor, logits: tf.Tensor, gradients: list[tf.Tensor], rate: tf.Tensor) -> dict:
+        def step(x: tf.Tensor, rate: tf.Tensor, logits: tf.Tensor, *gradients: tf.Tensor) -> dict:
             optimizer.apply(gradients, weights, rate)
-            found = {"the loss": make_loss(recipe)(logits, specimen.targets)}
+            found = {"the loss": loss(logits, specimen.targets)}
             if recipe.augment:
                 found["the augmentation"] = recipe.augment(x, specimen.targets, specimen.seed)[0]
             return found
 
-        step = wrap(step)
-        for _ in range(3):  # a rate of 1 keeps the moves well above the weights' rounding
-            noise = tf.nest.map_structure(specimen.noise, [specimen.targets, start])
-            found = step(specimen.x, *noise, tf.constant(1.0))
-        return found | {"the optimizer's update": joined(weights) - joined(start)}
+        take = machine.compile(step, accelerate=True)
+        with unchanged(weights):  # a rate of 1 keeps the moves well above the weights' rounding
+            *_, found = (take(specimen.x, tf.constant(1.0), *tensors) for tensors in noise)
+            return found | {"the optimizer's update": joined(weights) - start}
 
-    expected, found = results(reference), results(other)
+    expected, found = results(EAGER), results(machine)
     errors = {part: relative_error(found[part], expected[part]) for part in expected}
     return [f"{part} changes by {error:.1e}" for part, error in errors.items() if error > tolerance]
 
 
-def step_faults(subject: Subject, reference: Wrap, other: Wrap) -> list[str]:
-    """Two calls of a recipe's own step. They use SGD, as Adam would blow rounding up into whole steps."""
-    if (step := subject.recipe.step) is None:
-        return []
+def step_faults(specimen: Specimen, machine: Machine) -> list[str]:
+    """The whole step, compiled as in training, and called until it has moved the weights twice."""
+    learner = specimen.learner
 
-    def moves(wrap: Wrap) -> tf.Tensor:
-        specimen = Specimen(subject, examples=SEVERAL_CHUNKS)
-        learner = Learner(subject.recipe.replace(optimizer="sgd"), specimen.model)
-        start, take = joined(learner.weights), wrap(lambda *batch: step(learner, *batch))
-        for _ in range(2):
-            take(specimen.x, specimen.targets, tf.constant(1e-4), specimen.seed)
-        return joined(learner.weights) - start
+    def results(machine: Machine) -> tuple[tf.Tensor, tf.Tensor]:
+        take: Callable = machine.compile(partial(learner.step, learner), accelerate=True)
+        places, losses = [joined(learner.weights)], list[tf.Tensor]()
+        with unchanged([*learner.state.values()]):
+            while len(places) < 3 and len(losses) < MOST_CALLS:
+                losses.append(take(*specimen.batch(len(losses)))[0])
+                if np.any((now := joined(learner.weights)) != places[-1]):
+                    places.append(now)
+        return losses[0], places[-1] - places[0]
 
-    error = distance(moves(other), moves(reference))
-    return [] if error <= BLOCK_GRADIENTS else [f"the step's update changes by {error:.1e}"]
+    errors = map(distance, results(machine), results(EAGER))
+    return [
+        f"the step's {part} changes by {error:.1e}"
+        for part, error in zip(("loss", "update"), errors, strict=True)
+        if not error <= BLOCK_GRADIENTS
+    ]
 
 
-def joined(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+def relative_error(found: tf.Tensor, expected: tf.Tensor) -> float:
+    """The largest difference, as a share of the largest value. Infinite where either is not finite."""
+    error = np.abs(np.subtract(found, expected)).max(initial=0) / (np.abs(expected).max(initial=0) + 1e-30)
+    return float(error) if np.isfinite(error) else np.inf
 
 
 def distance(found: tf.Tensor, expected: tf.Tensor) -> float:
     """Relative, in the Euclidean norm, where a few stray elements count for little."""
-    return float(tf.norm(found - expected) / (tf.norm(expected) + 1e-30))
+    return float(np.linalg.norm(np.subtract(found, expected)) / (np.linalg.norm(expected) + 1e-30))
