@@ -1,6 +1,7 @@
 """Shows a recipe's layers, and samples, class counts and a check of its data. Alone, it lists the recipes."""
 
 import argparse
+import importlib
 import sys
 from collections.abc import Sequence
 from os.path import commonprefix
@@ -9,24 +10,42 @@ from cnn_raw import cli
 from cnn_raw.cli import options
 from cnn_raw.recipes import PRESETS, preset, resolve
 from cnn_raw.recipes.recipe import SETTINGS
-from cnn_raw.recipes.references import preset_home
+from cnn_raw.recipes.references import FIXED_PRESETS, preset_home
 from cnn_raw.text import format_table
 
-FIELDS = ("model", "data", "image_size", "skip_bad", "limit", "val_fraction", "seed", "split_seed")
+FIELDS = (
+    "model",
+    "data",
+    "image_size",
+    "keep_proportions",
+    "label_column",
+    "layout",
+    "skip_bad",
+    "limit",
+    "val_fraction",
+    "seed",
+    "split_seed",
+)
+
+
+def recipe_row(name: str) -> tuple[object, ...]:
+    """A preset with settings of its own is not made, as it might download weights."""
+    if name not in FIXED_PRESETS:
+        return name, "", "", "", "by its own settings"
+    recipe = preset(name)
+    from cnn_raw import nn
+
+    layers = nn.named_layers(recipe.model(10))
+    filters = " ".join(str(layer.filters) for _, layer in layers if isinstance(layer, nn.Conv2D))
+    return name, recipe.data, recipe.epochs, recipe.batch_size, filters
 
 
 def list_recipes() -> str:
-    recipes = [preset(name) for name in PRESETS]
-    from cnn_raw import nn
-
-    rows: list[tuple[object, ...]] = [("recipe", "data", "epochs", "batch", "filters of each convolution")]
+    rows = [("recipe", "data", "epochs", "batch", "filters of each convolution"), *map(recipe_row, PRESETS)]
     families: dict[str, list[str]] = {}  # recipes that share a file share its summary
-    for recipe in recipes:
-        layers = nn.named_layers(recipe.model(10))
-        filters = " ".join(str(layer.filters) for _, layer in layers if isinstance(layer, nn.Conv2D))
-        rows.append((recipe.name, recipe.data, recipe.epochs, recipe.batch_size, filters))
-        about = sys.modules[preset_home(recipe.name)].__doc__ or ""
-        families.setdefault(about.partition("\n")[0], []).append(recipe.name)
+    for name in PRESETS:
+        about = importlib.import_module(preset_home(name)).__doc__ or ""
+        families.setdefault(about.partition("\n")[0], []).append(name)
     summaries = [
         (names[0] if len(names) == 1 else commonprefix(names) + "*", about)
         for about, names in families.items()
@@ -36,11 +55,10 @@ def list_recipes() -> str:
 
 
 def describe(flags: argparse.Namespace) -> None:
-    changes = options.recipe_changes(flags)
-    if flags.recipe is None and not changes:
+    if flags.recipe is None and not options.recipe_changes(flags):
         print(list_recipes())
         return
-    recipe = resolve(flags.recipe or "raw").replace(**changes)
+    (recipe,) = options.with_flags(flags, resolve(flags.recipe or "raw"))
     from cnn_raw.analysis.description import describe_recipe
 
     print(describe_recipe(recipe, flags.out))

@@ -13,7 +13,7 @@ from cnn_raw.experiment.splits import load_splits
 from cnn_raw.figures import make_room
 from cnn_raw.figures.classes import MOST_CLASSES, draw_class_bars
 from cnn_raw.figures.gallery import Tile, draw_tiles, mosaic, picture_of
-from cnn_raw.figures.pages import render
+from cnn_raw.figures.pages import render, without_folders
 from cnn_raw.recipes import Recipe
 from cnn_raw.records.sealed import write_atomically
 from cnn_raw.text import format_table, printable
@@ -61,7 +61,7 @@ def describe_recipe(recipe: Recipe, out: Path | str | None = None) -> Descriptio
         Path(out, n).expanduser() for n in ("diagram.svg", "samples.png", "class_counts.png")
     ]
     make_room(*files)
-    write_atomically(diagram, render("diagram.svg", rows=layers.rows, title=recipe.name))
+    write_atomically(diagram, render("diagram.svg", rows=layers.rows, title=without_folders(recipe.name)))
     # Of too many classes, those at even steps from the rarest to the commonest stand for all.
     ranks = np.linspace(0, len(dataset.class_names) - 1, min(MOST_CLASSES, len(dataset.class_names)))
     classes = np.sort(np.argsort(check.counts["train"], kind="stable")[ranks.round().astype(int)])

@@ -1,6 +1,5 @@
 """Scores a run on held-out images."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +8,8 @@ import numpy as np
 from cnn_raw.analysis.scores import Estimate, Scores, percent, proportion
 from cnn_raw.data import Dataset, Split
 from cnn_raw.errors import UserError
+from cnn_raw.experiment.leaks import caveat
 from cnn_raw.experiment.run import Run
-from cnn_raw.experiment.splits import is_at_hand
 from cnn_raw.text import format_table, printable, shorten
 
 MOST_COLUMNS = 20  # of a confusion matrix on the terminal
@@ -20,12 +19,15 @@ MOST_COLUMNS = 20  # of a confusion matrix on the terminal
 class Evaluation:
     """`print` shows all of it. Everything but `tta_accuracy` comes from one view of each image."""
 
+    weights: str  # which epoch's, in words
+    data: str  # the data's name or path
     subject: str  # which images were scored, in words
     split: Split
     loss: float  # mean cross-entropy
     scores: Scores
     confidence: np.ndarray  # [N], the probability given to the predicted class
     tta_accuracy: Estimate | None
+    metrics: dict[str, float]  # the recipe's own
 
     def headline(self) -> list[tuple[str, str, str]]:
         """Rows of (what, value, interval)."""
@@ -39,6 +41,7 @@ class Evaluation:
             *rows,
             ("loss", f"{self.loss:.4f}", ""),
             ("mean F1 of classes", percent(self.scores.macro_f1, 2), ""),
+            *((name, f"{value:.4g}", "") for name, value in self.metrics.items()),
         ]
 
     def __str__(self) -> str:
@@ -51,7 +54,8 @@ class Evaluation:
             rows = [("true", "predicted", "images"), *scores.commonest_mistakes()]
             confusion = "The commonest mistakes (report draws the matrix)\n" + format_table(rows, "<<")
         tables = format_table(self.headline(), "<><"), format_table(scores.by_class())
-        return "\n\n".join([printable(self.subject), *tables, confusion])
+        opening = "\n".join(map(printable, filter(None, [self.subject, self.weights, scores.failure()])))
+        return "\n\n".join([opening, *tables, confusion])
 
 
 def choose_split(dataset: Dataset, wanted: str | None, own: bool) -> tuple[Split, str]:
@@ -71,32 +75,41 @@ def choose_split(dataset: Dataset, wanted: str | None, own: bool) -> tuple[Split
     subject = f"{len(split):,} {kind}images of {dataset.name}"
     if not wanted and name != "test" and not whole:
         subject += ", which has no test set"
-    if own and name != "test":
-        subject += ". They chose the epoch" if name == "val" else ". The run learned from them"
-        subject += ", so the scores are optimistic"
     return split, subject
-
-
-def overlap(run: Run, images: Split) -> str:
-    """What to add to the subject if the run was trained on some of `images`, pixel for pixel."""
-    with suppress(UserError, OSError):
-        if run.own_data or is_at_hand(run.recipe.data):
-            seen = int(np.isin(images.hashes(), run.dataset().train.hashes()).sum())
-            return f". The run was trained on {seen:,} of them, which flatters the scores" if seen else ""
-    return ". The run's own data is not at hand, so its training images may be among them"
 
 
 def evaluate_run(
     run: Run, data: Path | str | None = None, *, split: str | None = None, tta: bool = False
 ) -> Evaluation:
-    """Scores the best weights on the test split, or else on validation. `data` is other labelled data."""
+    """Scores the run's weights on the test split, or else on validation. `data` is other labelled data."""
     dataset = run.dataset(data)
-    own = data is None or dataset.fingerprint() == run.info["fingerprint"]
+    own = data is None or dataset is run.own_data
     images, subject = choose_split(dataset, split, own)
-    if not (own and images is dataset.train):
-        subject += overlap(run, images)
+    chose = run.epoch == run.progress.best_epoch and ":val_" in run.recipe.select
+    if own and images is dataset.train:
+        subject += ". The run learned from them, so the scores are optimistic"
+    else:
+        subject += ". They chose the epoch, so the scores are optimistic" * (
+            own and chose and images is dataset.val
+        )
+        subject += caveat(run, images)
     loss, _, predicted, confidence = run.classifier.score(images)
     views = run.classifier.score(images, tta=True).predicted if tta else None
     tta_accuracy = None if views is None else proportion(int(np.sum(views == images.labels)), len(images))
-    scores = Scores(images.labels, predicted, run.class_names)
-    return Evaluation(subject, images, loss, scores, confidence, tta_accuracy)
+    scores, metrics = Scores(images.labels, predicted, run.class_names), run.own_metrics(images)
+    return Evaluation(
+        which_epoch(run), dataset.name, subject, images, loss, scores, confidence, tta_accuracy, metrics
+    )
+
+
+def which_epoch(run: Run) -> str:
+    """Says whose weights were opened."""
+    kept, select = run.progress.best_epoch, run.recipe.select
+    opened = (
+        f"The weights of epoch {run.epoch} of {len(run.history)}" if run.epoch else "The starting weights"
+    )
+    if run.epoch != kept:
+        opened += f". The run kept epoch {kept}"
+    elif run.progress.best.get(select.partition(":")[2]) is not None:
+        opened += f", chosen by {select}"
+    return opened + ("." if run.result else ". The run is unfinished.")

@@ -10,9 +10,10 @@ from cnn_raw.analysis.scores import Scores, share
 from cnn_raw.engine.build import named_variables
 from cnn_raw.experiment.run import Run
 from cnn_raw.figures import classes, layers, make_room
-from cnn_raw.figures.curves import draw_curves
+from cnn_raw.figures.curves import draw_curves, keys_by_metric
 from cnn_raw.figures.gallery import Tile, draw_tiles, picture_of
-from cnn_raw.figures.pages import render
+from cnn_raw.figures.pages import render, without_folders
+from cnn_raw.recipes.recipe import SETTINGS
 from cnn_raw.records.sealed import write_atomically
 
 GRID, BARS, TOP = 24, 6, 5  # images in a grid; images that get bars; bars an image
@@ -22,7 +23,7 @@ GALLERIES = {  # title, columns, inches a tile
     "filters": ("First-layer filters", 1, 4.0),
     "feature_maps": ("Feature maps", 4, 2.2),
 }
-CHARTS = ("loss", "accuracy", "confusion", "confusion_normalized", "class_scores", "top_k")
+CHARTS = ("loss", "accuracy", "own_metrics", "confusion", "confusion_normalized", "class_scores", "top_k")
 FIGURES = (*CHARTS, *GALLERIES, *layers.STATISTICS)
 
 
@@ -73,6 +74,13 @@ def draw_scores(scores: Scores, files: dict[str, Path]) -> None:
     classes.draw_class_bars(names, series, files["class_scores"], "Scores" + part, shares=True)
 
 
+def shareable_settings(run: Run) -> dict[str, str]:
+    """The recipe's name, own settings and fields as text that tells nothing of the user's folders."""
+    saved = run.info["recipe"]
+    values = {"name": saved["name"], **saved["settings"], **{k: saved[k] for k in SETTINGS if k in saved}}
+    return {name: without_folders(value) for name, value in values.items()}
+
+
 def write_report(
     run: Run, out: Path | str | None = None, *, data: Path | str | None = None, split: str | None = None
 ) -> Path:
@@ -97,14 +105,19 @@ def write_report(
             draw_tiles(tiles, files[name], *GALLERIES[name])
     classes.draw_top_classes(ranked, files["top_k"])
     draw_scores(scores, files)
-    for metric in ("loss", "accuracy"):
-        draw_curves(run.history, files[metric], metrics=[metric])
+    own = list(keys_by_metric(run.history))[2:]
+    for name, metrics in {"loss": ["loss"], "accuracy": ["accuracy"], "own_metrics": own}.items():
+        if metrics:
+            draw_curves(run.history, files[name], run.losses, metrics=metrics)
     for name in layers.STATISTICS if run.layer_history else ():
         layers.draw_statistic(run.layer_history, name, files[name])
     html = render(
         "report.html",
         run=run,
         evaluation=evaluation,
+        subject=evaluation.subject.replace(evaluation.data, without_folders(evaluation.data), 1),
+        settings=shareable_settings(run),
+        own_metrics=own,
         layers=tabulate_layers(run.model, run.input_shape),
         galleries=galleries,
         rankings=ranked,

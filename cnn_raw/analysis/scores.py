@@ -54,6 +54,16 @@ class Scores:
         self.f1 = share(2 * hits, claimed + self.support)
         self.macro_f1 = float(np.nanmean(self.f1))
 
+    def failure(self) -> str:
+        """A sentence if the network names one class for nearly everything, or only guesses; or else ""."""
+        present = np.count_nonzero(self.support)
+        favourite = int(np.bincount(self.predicted).argmax())
+        given, deserved = np.mean(self.predicted == favourite), np.mean(self.labels == favourite)
+        guesses = present > 1 and np.nanmean(self.recall) <= 1.2 / present  # chance is 1 / present
+        if present > 1 and given >= 0.9 and (guesses or deserved < 0.5):
+            return f"The run has collapsed: it calls {given:.0%} of the images {self.class_names[favourite]}."
+        return "The run does little better than guessing, if at all." if guesses else ""
+
     def weakest(self, most: int) -> np.ndarray:
         """The `most` classes with the lowest F1, in class order."""
         return np.sort(np.argsort(self.f1, kind="stable")[:most])

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -60,9 +60,14 @@ def note_missing_font() -> None:
 
 @contextmanager
 def canvas(
-    path: Path | str, width: float, height: float, *, words: Iterable[str] = (), crop: bool = True
+    paths: Path | str | Sequence[Path],
+    width: float,
+    height: float,
+    *,
+    words: Iterable[str] = (),
+    crop: bool = True,
 ) -> Iterator[Figure]:
-    """Yields an empty figure, in inches, and saves it as a PNG, or as a PDF if `path` ends so.
+    """Yields an empty figure, in inches, and saves it to each path: as a PNG, or as a PDF if it ends so.
 
     `words` is the users' text that it will show. `crop` fits the edges to the labels, at the price of laying
     them out twice.
@@ -74,9 +79,12 @@ def canvas(
         about = {"Software": MARK}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            if Path(path).suffix.lower() == ".pdf":
-                figure.savefig(path, bbox_inches="tight", metadata={"Creator": MARK, "CreationDate": None})
-            elif crop:
-                figure.savefig(path, format="png", dpi=DPI, bbox_inches="tight", metadata=about)
-            else:
-                agg.print_png(path, metadata=about, pil_kwargs={"compress_level": 3})
+            for path in [paths] if isinstance(paths, Path | str) else paths:
+                if Path(path).suffix.lower() == ".pdf":
+                    figure.savefig(
+                        path, bbox_inches="tight", metadata={"Creator": MARK, "CreationDate": None}
+                    )
+                elif crop:
+                    figure.savefig(path, format="png", dpi=DPI, bbox_inches="tight", metadata=about)
+                else:
+                    agg.print_png(path, metadata=about, pil_kwargs={"compress_level": 3})

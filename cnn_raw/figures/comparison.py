@@ -21,15 +21,15 @@ class Entry(NamedTuple):
     seconds: float
 
 
-def draw_comparison(entries: Sequence[Entry], path: Path, title: str, *, percent: bool) -> None:
+def draw_comparison(entries: Sequence[Entry], paths: Sequence[Path], title: str, *, percent: bool) -> None:
     """`title` names the score. With `percent`, scores are shares."""
     panels = {  # title: left edge, width, unit
-        shorten(title, 32): (0, 0.36, "%; " * percent + "a line joins one seed"),
+        shorten(title[0].upper() + title[1:], 32): (0, 0.36, "%; " * percent + "a line joins one seed"),
         "Difference from the first": (0.41, 0.36, "points, " * percent + "with the 95% interval"),
         "Time": (0.82, 0.18, "median seconds a run"),
     }
     names, rows, unit = [entry.name for entry in entries], np.arange(len(entries)), 100 if percent else 1
-    with canvas(path, 8, 0.5 * len(names) + 0.4, words=[*names, title]) as figure:
+    with canvas(paths, 8, 0.5 * len(names) + 0.4, words=[*names, title]) as figure:
         scores, gains, times = (
             figure.add_axes((left, 0, width, 1), title=heading, xlabel=label, yticks=[])
             for heading, (left, width, label) in panels.items()

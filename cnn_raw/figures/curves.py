@@ -16,7 +16,7 @@ from cnn_raw.figures.canvas import BLUE, GREEN, GREY, ORANGE, RED, canvas
 from cnn_raw.text import shorten
 
 Rows = Sequence[Mapping[str, Any]]
-SPLITS = {"train": "training", "val": "validation"}
+SPLITS = {"train": "training", "val": "validation", "test": "test"}
 BOOKKEEPING = ("epoch", "learning_rate", "train_seconds", "images_per_second")
 COLOURS = (BLUE, ORANGE, GREEN, RED, "#762a83", "#35978f", "#8c510a", "#de77ae", GREY, "black")
 PANEL = (4, 3.2)  # inches
@@ -42,6 +42,11 @@ def split_and_metric(key: str) -> tuple[str, str]:
     return (SPLITS[prefix], metric) if prefix in SPLITS and metric else ("", key)
 
 
+def label(key: str) -> str:
+    """Such as "validation loss"."""
+    return " ".join(split_and_metric(key)).strip()
+
+
 def keys_by_metric(history: Rows) -> dict[str, list[str]]:
     """Such as {"loss": ["train_loss", "val_loss"]}: loss, accuracy, and then the recipe's own metrics."""
     metrics: dict[str, list[str]] = {"loss": [], "accuracy": []}
@@ -62,27 +67,26 @@ def draw_curves(
                 axes.plot([*within], [*within.values()], c=BLUE, lw=1, alpha=0.4, label="within the epoch")
             for key in keys:
                 split, line = split_and_metric(key)[0], points(history, key)
-                colour = {"training": BLUE, "validation": ORANGE, "": GREEN}[split]
+                colour = {"training": BLUE, "validation": ORANGE}.get(split, GREEN)
                 axes.plot([*line], [*line.values()], c=colour, label=split, **markers(line))
-            finish_panel(axes, metric.capitalize() if metric in ("loss", "accuracy") else metric, metric)
+            finish_panel(axes, metric, metric)
             if axes.get_legend_handles_labels()[0]:  # "best" would measure every line in every place
                 axes.legend(loc="lower right" if rises(axes.lines[-1]) else "upper right", fontsize=9)
 
 
-def draw_together(runs: Mapping[str, Sequence[Curves]], path: Path | str) -> None:
+def draw_together(runs: Mapping[str, Sequence[Curves]], paths: Sequence[Path]) -> None:
     """A colour for each name, and a panel for each key. Runs of one name give a mean and its deviation."""
     rows = [row for group in runs.values() for run in group for row in run.history]
     keys = [key for keys in keys_by_metric(rows).values() for key in keys] or ["train_loss"]
     names, styles = [shorten(name, 60) for name in runs], cycle(line_styles())
-    with canvas(path, *figure_size(len(keys)), words=[*names, *keys]) as figure:
+    with canvas(paths, *figure_size(len(keys)), words=[*names, *keys]) as figure:
         panels, handles = add_panels(figure, len(keys)), []
         for group, style in zip(runs.values(), styles, strict=False):
             handles.append(Line2D([], [], **style))
             for axes, key in zip(panels, keys, strict=True):
                 draw_mean(axes, [points(run.losses, key) or points(run.history, key) for run in group], style)
         for axes, key in zip(panels, keys, strict=True):
-            split, metric = split_and_metric(key)
-            finish_panel(axes, f"{split.capitalize()} {metric}".strip(), metric)
+            finish_panel(axes, label(key), split_and_metric(key)[1])
         across = max(int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, names)))), 1)
         figure.legend(handles, names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=across)
 
@@ -131,7 +135,7 @@ def add_panels(figure: Figure, panels: int) -> list[Axes]:
 
 
 def finish_panel(axes: Axes, title: str, metric: str) -> None:
-    axes.set(title=shorten(title, 40), xlabel="epoch")
+    axes.set(title=shorten(title[:1].upper() + title[1:], 40), xlabel="epoch")
     axes.xaxis.set_label_coords(0.5, -0.12)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

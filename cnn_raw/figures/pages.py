@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image
 from cnn_raw.figures import MARK
 from cnn_raw.text import printable
 
+FOLDERS = re.compile(r"(?<![^\s=,;:])([A-Za-z]:|~\w*|\.\.)?[/\\](.*[/\\])?", re.DOTALL)
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cnn_raw.figures"),
     autoescape=True,
@@ -23,6 +25,13 @@ TEMPLATES = jinja2.Environment(
 
 def render(template: str, **values: Any) -> bytes:
     return TEMPLATES.get_template(template).render(values, mark=MARK, uri=data_uri, width=png_width).encode()
+
+
+def without_folders(value: object) -> str:
+    """A value as text, in which a path that leads out of the working folder keeps only its last part."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(without_folders, value))
+    return FOLDERS.sub("", str(value).rstrip("/\\"))
 
 
 def data_uri(source: Path | Image.Image) -> str:

@@ -64,7 +64,7 @@ def test_other_data_is_scored_without_the_runs_own_and_nothing_is_fetched(
     monkeypatch.setenv("CNN_RAW_DATA", str(tmp_path / "empty"))
     monkeypatch.setattr("cnn_raw.data.readers.load.fetch", lambda *_: pytest.fail("it began a download"))
     moved = dataclasses.replace(odd_run, recipe=odd_run.recipe.replace(data=source), own_data=None)
-    assert "own data is not at hand" in evaluate_run(moved, tmp_path / "other").subject
+    assert "was trained on 8 of them" in evaluate_run(moved, tmp_path / "other").subject
 
 
 def test_naming_the_runs_own_data_does_not_score_its_training_images(odd_run, tmp_path):

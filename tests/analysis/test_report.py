@@ -10,18 +10,39 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
+from cnn_raw import fit, load_run
 from cnn_raw.analysis.evaluation import evaluate_run
 from cnn_raw.analysis.report_page import draw_scores, write_report
 from cnn_raw.analysis.scores import Scores
 from cnn_raw.errors import UserError
 from cnn_raw.figures import classes, make_room
 from cnn_raw.figures.canvas import canvas
+from cnn_raw.figures.curves import Curves, draw_curves, draw_together
 from cnn_raw.figures.gallery import Tile, draw_tiles
+from cnn_raw.figures.pages import without_folders
+from cnn_raw.recipes import resolve
 
 FIGURES = (
     "accuracy activation_norm class_scores confusion confusion_normalized dead_units feature_maps filters "
     "gradient_norm loss mistakes predictions top_k update_ratio"
 )
+
+COLLAPSING = """
+from cnn_raw import nn, preset
+
+class Blind(nn.Layer):
+    def __call__(self, x, *, training, seed=None):
+        return 0 * x
+
+def make(note={note!r}):
+    def net(classes):
+        return nn.Sequential(nn.Conv2D(8, 5, stride=2), nn.GlobalAvgPool(), nn.Dense(classes), Blind())
+
+    def metrics(model, x, targets):
+        return {{"<i>half": 0.5}}
+
+    return preset("raw").replace(model=net, metrics=metrics, select="last", keep_every=1, layer_stats=False)
+"""
 
 
 class Page(HTMLParser):
@@ -92,6 +113,60 @@ def test_the_last_layer_statistics_are_those_that_training_recorded(odd_run, pag
     row = texts[texts.index("The last epoch as a table") :]
     expected = [f"{last[key]:.1e}" for key in ("activation_norm", "gradient_norm", "update_ratio")]
     assert row[row.index(last["layer"]) + 1 :][:3] == expected
+
+
+def test_a_page_tells_its_epoch_its_own_metrics_and_a_collapse_but_no_folder(odd_run, tmp_path):
+    (idea := tmp_path / "idea.py").write_text(COLLAPSING.format(note=f"see {tmp_path}/notes.txt"))
+    recipe = resolve(f"{idea}:make").replace(data=f"{odd_run.recipe.data}/", init_from=odd_run.path, epochs=2)
+    fit(recipe, tmp_path / "run", eager=True, quiet=True)
+    run = load_run(f"{tmp_path}/run@1", trust_code=True, kernels="plain")
+    texts = Page(write_report(run)).texts
+    text = " ".join(texts)
+    assert (
+        str(tmp_path.parent) not in text
+        and tmp_path.name not in text
+        and odd_run.path.parent.name not in text
+    )
+    assert "Recipe idea.py:make, trained on photos" in text and "images of photos" in text
+    assert "epoch 1 of 2. The run kept epoch 2." in text
+    assert "collapsed: it calls 100% of the images $x$" in text
+    assert texts[texts.index("<i>half") + 1] == "0.5" and (run.path / "figures/own_metrics.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("/home/me/my photos/", "my photos"),
+        (r"C:\Users\me\idea.py:make", "idea.py:make"),
+        (["~/a/b", "../../c/d", 3], "b, d, 3"),
+        ("timm/resnet18.a1_in1k", "timm/resnet18.a1_in1k"),
+    ],
+)
+def test_a_path_loses_its_folders(value, shown):
+    assert without_folders(value) == shown
+
+
+def test_curves_show_own_metrics_and_the_loss_within_an_epoch(monkeypatch, tmp_path):
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+    history = [
+        {"epoch": 1, "train_loss": 2.0, "val_loss": None, "train_$k$": 5, "train_seconds": 1.0},
+        {"epoch": 2, "train_loss": 1.0, "val_loss": None, "val_$k$": 6, "sparsity": 0.5, "phase": "late"},
+    ]
+    draw_curves(history, tmp_path / "one.pdf", [{"epoch": 0.5, "train_loss": 3.0}])
+    other = [{"epoch": 1, "train_loss": 4.0}]
+    draw_together({"_a": [Curves(history), Curves(other)], "b": [Curves(history)]}, [tmp_path / "all.pdf"])
+    one, together = (
+        {a.get_title(): [line.get_xydata().tolist() for line in a.lines] for a in f.axes} for f in figures
+    )
+    assert one == {
+        "Loss": [[[0.5, 3]], [[1, 2], [2, 1]]],
+        "Accuracy": [],
+        "$k$": [[[1, 5]], [[2, 6]]],
+        "Sparsity": [[[2, 0.5]]],
+    }
+    assert together["Training loss"] == [[[1, 3]], [[1, 2], [2, 1]]]
+    assert [text.get_text() for text in figures[1].legends[0].texts] == ["_a", "b"]
 
 
 def test_dollar_signs_are_drawn_and_not_read_as_math(tmp_path):

@@ -43,3 +43,18 @@ def test_a_part_of_the_confusion_matrix_and_its_largest_mistakes():
 def test_the_accuracy_interval_is_wilsons(hits, count):
     expected = stats.binomtest(hits, count).proportion_ci(0.95, "wilson")
     assert proportion(hits, count) == pytest.approx((hits / count, expected.low, expected.high), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("labels", "predicted", "words"),
+    [
+        ([0, 1, 2] * 10, [1] * 29 + [0], "collapsed: it calls 97% of the images b"),
+        ([0] * 95 + [1] * 5, [0] * 100, "collapsed"),
+        ([0, 1, 2] * 9, [0] * 9 + [1] * 9 + [2] * 9, "guessing"),
+        ([0] * 95 + [1] * 5, [0] * 96 + [1] * 4, ""),
+        ([1] * 10, [1] * 10, ""),
+    ],
+)
+def test_a_collapse_is_told_from_a_skewed_class_that_is_learned(labels, predicted, words):
+    failure = Scores(np.array(labels), np.array(predicted), "abc").failure()
+    assert words in failure and bool(words) == bool(failure)
