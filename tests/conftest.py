@@ -1,9 +1,14 @@
 """Settings that must precede TensorFlow's first operation, and the run that many tests share."""
 
+import os
+import tempfile
+
 import pytest
 
 from cnn_raw import startup
 
+KERNELS = tempfile.TemporaryDirectory()  # in place of the user's cache of machine code
+os.environ.setdefault("CNN_RAW_KERNELS", KERNELS.name)
 startup.tune(fast=True)
 
 import tensorflow as tf  # noqa: E402

@@ -120,10 +120,13 @@ def naming_the_layer(model: nn.Layer) -> Iterator[None]:
 
 
 def made_up_images(shape: Sequence[int]) -> np.ndarray:
-    """A few fixed images: blocks of noise, from fine to coarse and from faint to harsh. uint8 [N, *shape]."""
+    """A few fixed images: blocks of noise, from fine to coarse and from faint to harsh. uint8 [N, *shape].
+
+    Stored runs hold their answers to these, so they must never change.
+    """
     (height, width, channels), images = shape, []
     rng = np.random.RandomState(0)  # its numbers are the same in every version of NumPy
-    for k in range(8 if height * width <= 64 * 64 else 2):
+    for k in range(8 if height * width <= 64**2 else 2 if height * width <= 128**2 else 1):
         rows, columns = np.ogrid[:height, :width]
         layers = [rng.randint(-128, 128, shape)[rows // side, columns // side] for side in (1, 2 + k, 9 + k)]
         contrast, brightness = (3, 1, 6, 2)[k % 4], (128, 96, 0, 192)[k // 2]
@@ -216,6 +219,15 @@ def own_copy(code: Any) -> Any:
     if not (variables or hasattr(code, "build") or hasattr(code, "after_epoch")):
         return code
     return copy.deepcopy(code, {id(v): v for v in variables if getattr(v, "stored_in", None)})
+
+
+def make_normalizer(recipe: Recipe, split: data.Split) -> data.Normalizer:
+    """Fitted on the split, unless the recipe brings one of its own."""
+    return (
+        data.fit_normalizer(recipe.normalize, split)
+        if isinstance(recipe.normalize, str)
+        else recipe.normalize
+    )
 
 
 def make_loss(recipe: Recipe) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:

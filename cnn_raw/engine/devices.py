@@ -55,11 +55,11 @@ class Machine:
         return fast_kernels.accelerate(function) if self.fast else function
 
     def compile(
-        self, function: Callable, *, accelerate: bool = False, on_trace: Callable | None = None
+        self, function: Callable, *, accelerate: bool = False, on_touch: Callable | None = None
     ) -> Callable:
         """`function` as a graph on the device, traced once for each shape of its arguments.
 
-        `on_trace` is given the variables that each graph touches.
+        `on_touch` is given the variables that each graph touches.
         """
         body = self.accelerate(function) if accelerate else function
 
@@ -68,18 +68,31 @@ class Machine:
                 return body(*tensors)
 
         if self.eager:
-            return placed
+            return functools.partial(run_eagerly, placed, on_touch) if on_touch else placed
         graphs: dict[tuple, Any] = {}
 
         def call(*tensors: tf.Tensor) -> object:
             shapes = tuple(tuple(tensor.shape) for tensor in tensors)
             if shapes not in graphs:  # without AutoGraph, a traceback shows the lines that were written
                 graphs[shapes] = tf.function(placed, autograph=False).get_concrete_function(*tensors)
-                if on_trace:
-                    on_trace(graphs[shapes].variables)
+                if on_touch:
+                    on_touch(graphs[shapes].variables)
             return run_graph(graphs[shapes], tensors)
 
         return call
+
+
+def run_eagerly(function: Callable, on_touch: Callable, *tensors: tf.Tensor) -> Any:
+    """A graph lists the variables that it touches. Eager code reports them to the default graph."""
+    graph, touched = tf.compat.v1.get_default_graph(), list[tf.Variable]()
+    graph.watch_variable = touched.append
+    try:
+        result = function(*tensors)
+    finally:
+        del graph.watch_variable
+    if touched:
+        on_touch(touched)
+    return result
 
 
 def run_graph(graph: Any, tensors: Sequence[tf.Tensor]) -> Any:

@@ -34,15 +34,21 @@ def is_finite(trainer: Trainer, loss: object) -> bool:
 
 def diagnose(trainer: Trainer, files: Mapping[str, bytes], start: int, stop: int) -> Diverged:
     """Replays from the checkpoint `files`, which was saved after `start` steps. Steps count from 1 here."""
-    recipe, epoch = trainer.recipe, start // trainer.feed.steps_per_epoch
+    recipe, steps = trainer.recipe, trainer.feed.steps_per_epoch
     place = first_bad_variable(trainer)  # all that can be said if the replay differs, as it may on a GPU
     state = trainer.learner.state  # the first step may have added to it
     checkpoint.restore("latest", files, {name: state[name] for name in checkpoint.names("latest", files)})
-    order = data.minibatches(len(trainer.dataset.train), recipe.batch_size, recipe.seed, epoch)
-    for step, batch in enumerate(islice(trainer.feed.batches(order, start), stop - start), start + 1):
-        trainer.validator.copy_weights(averaged=False)  # the weights before the step
-        if not is_finite(trainer, trainer.step(batch)["train_loss"]):
-            return Diverged(step, epoch + 1, first_bad_tensor(trainer, batch) or first_bad_variable(trainer))
+    step = start
+    while step < stop:
+        epoch = step // steps
+        order = data.minibatches(len(trainer.dataset.train), recipe.batch_size, recipe.seed, epoch)
+        for batch in islice(trainer.feed.batches(order, step), stop - step):
+            trainer.validator.copy_weights(averaged=False)  # the weights before the step
+            step += 1
+            if not is_finite(trainer, trainer.step(batch)["train_loss"]):
+                return Diverged(
+                    step, epoch + 1, first_bad_tensor(trainer, batch) or first_bad_variable(trainer)
+                )
     return Diverged(stop, epoch + 1, place)
 
 
@@ -57,7 +63,7 @@ def first_bad_tensor(trainer: Trainer, batch: Batch) -> str | None:
     """Follows the step: the batch, each layer's output and statistics, the loss, then back down."""
     if not (finite(batch.x) and finite(batch.targets)):
         return "the batch, before the first layer"
-    model, loss = trainer.validator.classifier.model, partial(trainer.learner.loss, targets=batch.targets)
+    model, loss = trainer.validator.scorer.model, partial(trainer.learner.loss, targets=batch.targets)
     logits, calls = trace_layers(model, batch.x, training=True, seed=batch.seed)
     for call in calls:
         if not finite(call.output):

@@ -14,6 +14,7 @@ import tensorflow as tf
 from cnn_raw import data
 from cnn_raw.engine.build import make_schedule
 from cnn_raw.engine.devices import HOST, Machine
+from cnn_raw.engine.frozen_front import FrozenFront
 from cnn_raw.recipes import Recipe
 
 MOST_BYTES_ON_DEVICE = 2**30  # larger data is sent batch by batch
@@ -34,7 +35,8 @@ class Feed:
         dataset: data.Dataset,
         normalize: data.Normalizer,
         machine: Machine,
-        on_trace: Callable | None = None,
+        on_touch: Callable | None = None,
+        front: FrozenFront | None = None,
     ) -> None:
         self.recipe, self.split, self.normalize, self.machine = recipe, dataset.train, normalize, machine
         self.classes, self.schedule = len(dataset.class_names), make_schedule(recipe)
@@ -46,10 +48,14 @@ class Feed:
         height, width, channels = self.split.shape
         self.sizes = [(max(round(height * f), 1), max(round(width * f), 1)) for f in recipe.resize]
         self.preparers = {
-            size: machine.compile(partial(self.prepare, size), on_trace=on_trace) for size in self.sizes
+            size: machine.compile(partial(self.prepare, size), on_touch=on_touch) for size in self.sizes
         }
-        self.on_device = None
-        if machine.device != HOST and len(self.split) * height * width * channels <= MOST_BYTES_ON_DEVICE:
+        self.front, self.on_device = front, None
+        if (
+            not front
+            and machine.device != HOST
+            and len(self.split) * height * width * channels <= MOST_BYTES_ON_DEVICE
+        ):
             with tf.device(machine.device):
                 self.on_device = tf.identity(self.split.images)
 
@@ -62,14 +68,19 @@ class Feed:
         """`examples` [2, N] holds each image's row in the split, and its label."""
         # The second integer leaves room for each replica to add its number.
         seeds = [tf.stack([(3 * self.recipe.seed + use) % (2**31 - 1), step * 4096]) for use in range(3)]
+        targets = data.one_hot(examples[1], self.classes)
+        if self.front:  # which has given its output in place of pixels
+            return pixels, targets, seeds[MODEL]
         pixels = self.augmentation(pixels, examples[0], step // self.steps_per_epoch, seeds[PIXELS])
-        x, targets = self.normalize(data.resize(pixels, size)), data.one_hot(examples[1], self.classes)
+        x = self.normalize(data.resize(pixels, size))
         if self.recipe.augment:
             x, targets = self.recipe.augment(x, targets, seeds[AUGMENT])
         return x, targets, seeds[MODEL]
 
     def batch(self, step: int, rows: np.ndarray) -> Batch:
-        if self.on_device is None:
+        if self.front:
+            pixels = tf.constant(self.front.inputs(self.split.subset(rows)))
+        elif self.on_device is None:
             pixels = tf.constant(self.split.take(rows))
         else:
             pixels = tf.gather(self.on_device, rows)
@@ -80,6 +91,8 @@ class Feed:
 
     def batches(self, order: Iterable[np.ndarray], step: int) -> Iterator[Batch]:
         """An epoch's batches from `step` on. Each is prepared while the one before it trains."""
+        if self.front:
+            self.front.remember(self.split)
         done, order = step % self.steps_per_epoch, list(order)
         # A few images would count for as much as a whole batch, in the update and in batch norm's averages.
         if len(order) > 1 and len(order[-1]) < len(order[0]) / 4 and not self.recipe.format_1:

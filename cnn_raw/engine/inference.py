@@ -45,7 +45,7 @@ class Classifier:
     def __init__(
         self,
         model: nn.Layer,
-        normalize: data.Normalizer,
+        normalize: Callable,
         shape: Sequence[int],
         classes: int,
         machine: Machine,
@@ -56,6 +56,10 @@ class Classifier:
         self.forward = machine.compile(self.infer, accelerate=True)
         self.compiled_metrics: dict[tuple[int, bool], Callable] = {}
 
+    def inputs(self, split: data.Split) -> np.ndarray:
+        """What `infer` takes for these images."""
+        return split.images
+
     def infer(self, pixels: tf.Tensor) -> tf.Tensor:
         return self.model(self.normalize(pixels), training=False, seed=None)
 
@@ -65,7 +69,8 @@ class Classifier:
 
         def batch(start: int) -> np.ndarray:
             # The last image fills the last batch up, so that one graph serves all.
-            pixels = tf.constant(split.take(np.minimum(np.arange(start, start + size), len(split) - 1)))
+            rows = np.minimum(np.arange(start, start + size), len(split) - 1)
+            pixels = tf.constant(self.inputs(split.subset(rows)))
             if not tta:
                 return self.forward(pixels).numpy()
             return np.mean([self.forward(view).numpy() for view in data.views(pixels, self.mirror)], 0)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from cnn_raw import data, nn
 from cnn_raw.engine import build, checkpoint
-from cnn_raw.engine.devices import Machine, run_graph
+from cnn_raw.engine.devices import Machine, run_eagerly, run_graph
 from cnn_raw.engine.feed import Batch, Feed
 from cnn_raw.engine.replicas import on_replicas
 from cnn_raw.engine.step import Learner, measures
@@ -25,6 +25,8 @@ class Journal(Protocol):
     def watch(self, batches: Iterator[Batch]) -> Iterator[Batch]: ...
 
     def recording(self, row: dict[str, Any]) -> AbstractContextManager: ...
+
+    def checkpoint_is_due(self) -> bool: ...
 
     def save(self, files: dict[str, bytes]) -> None: ...
 
@@ -51,7 +53,9 @@ class Trainer:
             initialize(model)
             self.learner = Learner(recipe, model, build.class_weights(recipe, dataset), normalize)
         self.validator = Validator(self.learner, twin, dataset, machine)
-        self.feed = Feed(recipe, dataset, normalize, machine, self.learner.outsiders.note)
+        self.feed = Feed(
+            recipe, dataset, normalize, machine, self.learner.outsiders.note, self.validator.front
+        )
         build.require_sizes(twin, normalize(dataset.train.take([0])), self.feed.sizes)
         self.graphs: dict[tuple, Callable] = {}  # the compiled step, for each shape of batch
 
@@ -72,9 +76,10 @@ class Trainer:
                 if hasattr(learner.step, "after_epoch"):
                     learner.step.after_epoch(learner, row)
 
-            files = checkpoint.save("latest", learner.state)  # all that a resume needs
-            files |= self.validator.save("best" if progress.choose(row, recipe.select) else "last")
-            journal.save(files)
+            if journal.checkpoint_is_due():
+                files = checkpoint.save("latest", learner.state)  # all that a resume needs
+                files |= self.validator.save("best" if progress.best is row else "last")
+                journal.save(files)
 
     def step(self, batch: Batch) -> dict[str, tf.Tensor]:
         """Updates the weights. Returns the batch's loss, its accuracy, and the step's own numbers."""
@@ -82,8 +87,7 @@ class Trainer:
         learn = on_replicas(machine.strategy, self.learn) if machine.strategy else self.learn
         with tf.device(machine.device):
             if machine.eager:
-                with outsiders.noting_eagerly():
-                    return learn(*batch)
+                return run_eagerly(learn, outsiders.note, *batch)
             if shape not in self.graphs:
                 # A short last batch comes once an epoch, which does not repay the fast kernels' start-up.
                 if shape[0] >= min(self.recipe.batch_size, len(self.dataset.train)):

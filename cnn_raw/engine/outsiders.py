@@ -4,8 +4,7 @@ A teacher in a global is one. Such a variable is saved with the run. It must not
 change, because no optimizer would move it, and no second run could start it afresh.
 """
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -54,17 +53,6 @@ class Outsiders:
         for variable in not_among(touched, [*self.held(), *self.variables]):
             self.variables.append(variable)
             self.first_values.append(variable.numpy())
-
-    @contextlib.contextmanager
-    def noting_eagerly(self) -> Iterator[None]:
-        """A graph lists the variables that it touches. Eager code reports them to the default graph."""
-        graph, touched = tf.compat.v1.get_default_graph(), list[tf.Variable]()
-        graph.watch_variable = touched.append
-        try:
-            yield
-        finally:
-            del graph.watch_variable
-        self.note(touched)
 
     def take_as_first_values(self) -> None:
         """For after a checkpoint has been restored."""

@@ -40,6 +40,7 @@ class Learner:
         normalize: data.Normalizer | None = None,
     ) -> None:
         self.recipe, self.model, self.class_weights, self.normalize = recipe, model, class_weights, normalize
+        self.network = model  # what takes the step's x: the model, or what lies behind its frozen front
         self.step, self.example_loss = own_copy(recipe.step or train_step), own_copy(make_loss(recipe))
         self.loss_scale = LossScale() if recipe.precision == "mixed_float16" else None
         self.outsiders = Outsiders(lambda: self.held().values())
@@ -59,10 +60,11 @@ class Learner:
         self.average = optim.WeightAverage(weights, self.recipe.average) if self.recipe.average else None
 
     def logits(self, x: tf.Tensor, seed: nn.Seed) -> tf.Tensor:
+        """The model's output in training, computed in the recipe's precision."""
         if half := HALVES.get(self.recipe.precision):
-            model = in_half_precision(self.model, half)
-            return tf.cast(model(tf.cast(x, half), training=True, seed=seed), x.dtype)
-        return self.model(x, training=True, seed=seed)
+            network = in_half_precision(self.network, half)
+            return tf.cast(network(tf.cast(x, half), training=True, seed=seed), x.dtype)
+        return self.network(x, training=True, seed=seed)
 
     def activations(self, x: tf.Tensor, seed: nn.Seed) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """The logits, and from the same pass each layer's output, by names such as "3 Conv2D"."""

@@ -15,6 +15,7 @@ from cnn_raw import data, nn
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import made_up_images, named_variables
 from cnn_raw.engine.devices import Machine
+from cnn_raw.engine.frozen_front import frozen_front
 from cnn_raw.engine.inference import Classifier, batch_rows
 from cnn_raw.engine.outsiders import require_no_gradient
 from cnn_raw.engine.probe import StandIn, rewire, trace_layers, unchanged
@@ -49,6 +50,10 @@ class Validator:
         self.refresh_rows = rng.choice(len(dataset.train), (count, size), replace=False)
         self.refreshers: dict[frozenset[int], Callable] = {}  # compiled, for each set of batch norms
         self.require_true_copy()
+        self.front = frozen_front(recipe, dataset, self.classifier)
+        self.scorer = self.front or self.classifier  # its model takes the step's x
+        if self.front:
+            learner.network = self.front.behind(learner.model)
         self.note_statistics()
 
     def validate(self) -> dict[str, float | None]:
@@ -58,7 +63,7 @@ class Validator:
         self.refresh()
         if not split:
             return {"val_loss": None, "val_accuracy": None}
-        scored = self.classifier.score(split)
+        scored = self.scorer.score(split)
         means = {"loss": scored.loss, "accuracy": scored.accuracy}
         if recipe.metrics:
             means |= self.classifier.own_metrics(recipe.metrics, split)
@@ -113,7 +118,7 @@ class Validator:
             self.refreshers[moved] = self.machine.compile(partial(self.measure, moved), accelerate=often)
         for k, rows in enumerate(self.refresh_rows if moved else ()):
             momentum = tf.constant(k / (k + 1))  # weighs all batches alike
-            self.refreshers[moved](tf.constant(self.dataset.train.take(rows)), momentum)
+            self.refreshers[moved](tf.constant(self.scorer.inputs(self.dataset.train.subset(rows))), momentum)
 
     def measure(self, norms: frozenset[int], pixels: tf.Tensor, momentum: tf.Tensor) -> tf.Tensor:
         def measuring(old: Any, new: Any) -> Any:
@@ -122,8 +127,8 @@ class Validator:
             vars(new)["momentum"] = momentum
             return Measuring(new)
 
-        model = rewire(self.classifier.model, measuring)
-        return model(self.classifier.normalize(pixels), training=False, seed=None)
+        model = rewire(self.scorer.model, measuring)
+        return model(self.scorer.normalize(pixels), training=False, seed=None)
 
 
 def first_difference(a: Classifier, b: Classifier) -> str:

@@ -1,6 +1,7 @@
 """What a run prints."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -10,6 +11,7 @@ from cnn_raw.experiment.splits import introduction
 from cnn_raw.recipes import Recipe
 from cnn_raw.text import printable
 
+FEW_A_CLASS = 500  # training images
 COLUMNS = {  # key: (title, format)
     "epoch": ("epoch", "d"),
     "train_loss": ("train loss", ".4f"),
@@ -44,6 +46,12 @@ class Console:
             self.say(line)
         self.say(f"device  {machine}{precision}")
         self.say(f"folder  {folder}")
+
+    def suggest_finetuning(self, recipe: Recipe, dataset: Dataset) -> None:
+        """For a network that starts from nothing, on a folder of few photos."""
+        few = len(dataset.train) <= FEW_A_CLASS * len(dataset.class_names) and not recipe.limit
+        if few and min(dataset.shape[:2]) >= 32 and Path(recipe.data).expanduser().is_dir():
+            self.say("hint    on so few photos, published weights usually do far better: --recipe finetune")
 
     def bar(self, epoch: int, done: int, steps: int) -> tqdm:
         """Shown only on a terminal."""

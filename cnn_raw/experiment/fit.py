@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cnn_raw import data
+from cnn_raw import data, pretrained
 from cnn_raw.engine import checkpoint
-from cnn_raw.engine.build import fit_to_data, named_variables
+from cnn_raw.engine.build import fit_to_data, make_normalizer, named_variables
 from cnn_raw.engine.devices import Machine, choose_machine
 from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.loop import Trainer
@@ -123,10 +123,14 @@ class Training:
             recipe = leaks.split_around(recipe, source, hashes)
         splits = load_splits(recipe, source)
         dataset = leaks.without_seen(splits, hashes)
-        trainer = self.assemble(fit_to_data(recipe, dataset), dataset, None)
+        published: dict[str, Any] = {}
+        with pretrained.recording(published):
+            trainer = self.assemble(fit_to_data(recipe, dataset), dataset, None)
+        if not (published or recipe.init_from):
+            self.console.suggest_finetuning(recipe, dataset)
         self.start_journal(trainer, None)
 
-        self.info, files = describe_run(given, trainer, splits, self.options)
+        self.info, files = describe_run(given, trainer, splits, self.options, published)
         backbones = {getattr(v, "stored_in", None) or "" for v in trainer.learner.model.variables} - {""}
         trained_on = [dataset.train.hashes(), hashes, leaks.inherited(backbones, recipe, dataset.shape)]
         self.trained_on = np.unique(np.concatenate(trained_on))
@@ -140,7 +144,7 @@ class Training:
                     "pixel for pixel, which flatters that score"
                 )
         if self.machine.is_chief:
-            self.folder.write_info(self.info, files)
+            self.info = self.folder.write_info(self.info, files)
             self.new_files = list(files)
         self.journal.save({})
 
@@ -152,7 +156,10 @@ class Training:
         trained_on = leaks.saved_hashes(self.folder, saved, leaks.TRAINED_ON)
         self.trained_on = dataset.train.hashes() if trained_on is None else trained_on
         start = last_checkpoint(self.folder)
-        trainer = self.assemble(recipe, dataset, saved_normalizer(self.folder, saved), copy_weights=not start)
+        with pretrained.recording(dict(saved["pretrained"]) if start else {}):  # a checkpoint has the weights
+            trainer = self.assemble(
+                recipe, dataset, saved_normalizer(self.folder, saved), copy_weights=not start
+            )
         as_trained = not start or restore_training(trainer, start, saved, allow_changed_code)
         self.start_journal(trainer, start)
         progress = self.journal.progress
@@ -177,7 +184,7 @@ class Training:
         self.info = saved | {"recipe": saved["recipe"] | changes | {"data": anchored(recipe.data)}}
         files = None if finished else record_new_code(self.info, self.folder, trainer)
         if self.machine.is_chief:
-            self.folder.write_info(self.info, files)
+            self.info = self.folder.write_info(self.info, files)
         self.journal.publish()
         if start is None:
             self.journal.save({})
@@ -198,7 +205,7 @@ class Training:
             recipe = recipe.replace(normalize=normalize.state()["name"])
             trainer = Trainer(recipe, dataset, normalize, self.machine, transfer.copy_into)
         else:
-            normalize = normalize or data.fit_normalizer(recipe.normalize, dataset.train)
+            normalize = normalize or make_normalizer(recipe, dataset.train)
             trainer = Trainer(recipe, dataset, normalize, self.machine)
         self.parameters = sum(v.shape.num_elements() for v in trainer.learner.model.variables)
         self.console.introduce(recipe, dataset, self.parameters, str(self.machine), str(self.folder.path))
@@ -254,7 +261,9 @@ class Training:
     def measure_result(self, split: data.Split | None) -> dict[str, Any]:
         trainer, progress = self.journal.trainer, self.journal.progress
         recipe, classifier = trainer.recipe, trainer.validator.classifier
-        result: dict[str, Any] = {"test_accuracy": classifier.score(split).accuracy if split else None}
+        result: dict[str, Any] = {
+            "test_accuracy": trainer.validator.scorer.score(split).accuracy if split else None
+        }
         if split and recipe.tta:
             result["test_accuracy_tta"] = classifier.score(split, tta=True).accuracy
         if split and recipe.metrics:

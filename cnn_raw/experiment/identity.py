@@ -77,7 +77,7 @@ def behaviour(trainer: Trainer) -> Iterator[bytes]:
         definition = graph.graph.as_graph_def()
         yield from nodes(definition.node, {f.signature.name: f for f in definition.library.function})
         values = [*graph.variables, *(t for t in graph.captured_inputs if t.dtype != tf.resource)]
-        yield from (hashlib.sha256(np.asarray(value.numpy()).tobytes()).digest() for value in values)
+        yield from sorted(hashlib.sha256(np.asarray(value.numpy()).tobytes()).digest() for value in values)
 
 
 def nodes(graph: Iterable[Any], functions: Mapping[str, Any]) -> Iterator[bytes]:

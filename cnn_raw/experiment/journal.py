@@ -22,6 +22,7 @@ from cnn_raw.records.folder import RunFolder, json_lines
 
 SECONDS_BETWEEN_CHECKS = 1  # reading the loss makes the host wait for the device
 SECONDS_BETWEEN_SAVES = 300  # within a long epoch
+SECONDS_OF_QUICK_EPOCHS = 30  # that may pass without a checkpoint
 
 
 class Stopped(KeyboardInterrupt):
@@ -81,6 +82,8 @@ class Journal:
                     self.require_sound(self.first_keys())
                 last = progress.step % steps == 0
                 save = not last and (self.signals.received or clock - saved > SECONDS_BETWEEN_SAVES)
+                # A checkpoint within an epoch builds on the one before that epoch, if that was due.
+                save = save and self.saved_step >= progress.step - progress.step % steps
                 if last or save or clock - checked > SECONDS_BETWEEN_CHECKS:
                     loss, checked = progress.epoch_means()["train_loss"], clock
                     if not is_finite(self.trainer, loss):
@@ -108,6 +111,20 @@ class Journal:
         self.require_sound(None if progress.history else row)
         row.update({key: number(key, value) for key, value in row.items()})
         progress.add_epoch(row)
+        select = trainer.recipe.select
+        self.console.row(row, best=progress.choose(row, select) and row.get(select[4:]) is not None)
+
+    def checkpoint_is_due(self) -> bool:
+        """After every epoch; but behind a frozen front an epoch can take less time than a checkpoint."""
+        recipe, progress = self.trainer.recipe, self.progress
+        if not self.trainer.validator.front or recipe.select != "last" or recipe.keep_every:
+            return True
+        finished = progress.is_finished(recipe.epochs, recipe.patience, recipe.min_delta)
+        return (
+            finished
+            or bool(self.signals.received)
+            or time.perf_counter() - self.clock > SECONDS_OF_QUICK_EPOCHS
+        )
 
     def first_keys(self) -> Collection[str] | None:
         """The first row's keys, if `select` names one of the user's and they can be known by now."""
@@ -144,8 +161,6 @@ class Journal:
             self.folder.write_result(None)  # an extended run has now outgrown it
         if epoch:
             self.publish()
-            row, key = progress.history[-1], self.trainer.recipe.select[4:]
-            self.console.row(row, best=progress.best_epoch == epoch and row.get(key) is not None)
         if self.signals.received:
             flags = f"--resume --out {shlex.quote(str(self.folder.path))}"
             flags += " --trust_code" * (self.folder.path / "code").is_dir()

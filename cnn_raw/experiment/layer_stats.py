@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.feed import Batch
+from cnn_raw.engine.frozen_front import Skipped
 from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.probe import trace_gradients, unchanged
 from cnn_raw.nn.layer import held_variables
@@ -47,8 +48,10 @@ class LayerStats:
         """[layers, 3]. It runs on the classifier's copy, whose moving statistics may be spoilt."""
         places = {id(self.trainer.validator.variables[name]): k for k, name in enumerate(self.trained)}
         loss = partial(self.trainer.learner.loss, targets=targets)
-        calls = trace_gradients(self.trainer.validator.classifier.model, x, loss, training=True, seed=seed)
-        calls = [(call, g) for call, g in calls if call.output.shape.rank]
+        calls = trace_gradients(self.trainer.validator.scorer.model, x, loss, training=True, seed=seed)
+        calls = [
+            (call, g) for call, g in calls if call.output.shape.rank and not isinstance(call.layer, Skipped)
+        ]
         self.layers = [
             (call.name, [places[id(w)] for w in call.layer.variables if id(w) in places]) for call, _ in calls
         ]

@@ -15,7 +15,7 @@ from cnn_raw import data, nn
 from cnn_raw.data.dataset import Shape
 from cnn_raw.engine import checkpoint
 from cnn_raw.errors import UserError
-from cnn_raw.experiment.splits import is_at_hand, load_splits
+from cnn_raw.experiment.splits import is_at_hand, load_splits, read_splits, settings_of
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.recipe import CODE
 from cnn_raw.records.folder import RunFolder, folder_and_epoch
@@ -48,7 +48,10 @@ def trained_on(run: Path | str, shape: Shape, keep_proportions: bool) -> np.ndar
                 earlier if alike else earlier.replace(image_size=shape[:2], keep_proportions=keep_proportions)
             )
             before = trained_on(earlier.init_from, shape, keep_proportions) if earlier.init_from else NOTHING
-            return np.union1d(load_splits(again).train.hashes(), NOTHING if before is None else before)
+            return np.union1d(
+                read_splits(again, settings_of(again, info)).train.hashes(),
+                NOTHING if before is None else before,
+            )
     return None
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw import data, nn
+from cnn_raw import data, nn, pretrained
 from cnn_raw.engine.build import build_to_fill, named_variables
 from cnn_raw.engine.devices import choose_machine
 from cnn_raw.engine.inference import Classifier, log_softmax
@@ -45,7 +45,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self.model: nn.Layer = self.classifier.model  # takes normalized images
-        self.normalizer: data.Normalizer = self.classifier.normalize
+        self.normalizer = self.classifier.normalize
         self.class_names: tuple[str, ...] = tuple(self.info["class_names"])
         self.input_shape: tuple[int, int, int] = tuple(self.info["input_shape"])
         self.history: list[dict[str, Any]] = self.progress.history
@@ -163,7 +163,7 @@ def load_run(
         recipe = Recipe(**info["recipe"] | {name: getattr(recipe, name) for name in (*CODE, "made")})
     stored, normalize = stored_weights(path), saved_normalizer(folder, info)
     shape, classes = info["input_shape"], len(info["class_names"])
-    with machine.scope():
+    with machine.scope(), pretrained.recording(dict(info["pretrained"])):
         model = build_to_fill(recipe, normalize, shape, classes)
         classifier = Classifier(model, normalize, shape, classes, machine, mirror=recipe.flip != "none")
         restore_as_trained(stored.files, classifier, recipe, info, allow_changed_code)

@@ -22,10 +22,18 @@ SETTLED = ("epochs", "batch_size", "flip", "normalize", "split_seed", "val_fract
 
 
 def describe_run(
-    given: Recipe, trainer: Trainer, dataset: data.Dataset, options: Mapping[str, Any]
+    given: Recipe,
+    trainer: Trainer,
+    dataset: data.Dataset,
+    options: Mapping[str, Any],
+    published: Mapping[str, Any],
 ) -> tuple[dict, dict[str, bytes]]:
-    """The record, and the files that it names. `given` and `dataset` are as the user's settings give them."""
+    """The record, and the files that it names. `given` and `dataset` are as the user's settings give them.
+
+    `published` holds the architectures of the published networks in the model.
+    """
     fields, files = save_recipe(trainer.recipe.replace(data=anchored(given.data)))
+    as_given, _ = save_recipe(given)
     normalizer = trainer.feed.normalize.state()
     arrays: dict[str, Any] = {key: v for key, v in normalizer.items() if isinstance(v, np.ndarray)}
     if arrays:
@@ -33,10 +41,12 @@ def describe_run(
         files["normalizer.npz"] = buffer.getvalue()
     info = {
         "recipe": fields,
-        "before_tailoring": {name: getattr(given, name) for name in SETTLED},
+        "before_tailoring": {name: as_given[name] for name in SETTLED},
+        "pretrained": dict(published),
         "formula_files": formula_files(trainer.recipe, trainer.learner.model),
         **data_record(dataset),
         "normalizer": {key: value for key, value in normalizer.items() if key not in arrays},
+        "files": {},  # their checksums, once they are written
         "options": dict(options),
         "machine": str(trainer.machine),
         "kernels": trainer.machine.kernels,

@@ -51,7 +51,8 @@ def load_splits(recipe: Recipe, dataset: data.Dataset | None = None) -> data.Dat
     if not dataset.class_names:
         dataset = replace(dataset, class_names=tuple(map(str, range(dataset.train.labels.max() + 1))))
     seed = recipe.seed if recipe.split_seed is None else recipe.split_seed
-    return data.split_dataset(dataset, val_fraction=recipe.val_fraction, seed=seed, limit=recipe.limit)
+    share = (0 if dataset.test else 0.2) if recipe.val_fraction is None else recipe.val_fraction
+    return data.split_dataset(dataset, val_fraction=share, seed=seed, limit=recipe.limit)
 
 
 def anchored(source: str) -> str:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from cnn_raw import data, nn
 from cnn_raw.data.readers.labels import spelling
 from cnn_raw.engine import checkpoint
-from cnn_raw.engine.build import build_to_fill, named_variables
+from cnn_raw.engine.build import build_to_fill, make_normalizer, named_variables
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.run_record import saved_normalizer
 from cnn_raw.experiment.stored import stored_weights
@@ -55,8 +55,8 @@ class Transfer:
         )
         axes = slice(None) if isinstance(normalize, data.ZCA) else slice(2, None)
         fits = tuple(shape[axes]) == dataset.shape[axes]
-        self.normalize = normalize if fits else data.fit_normalizer(recipe.normalize, dataset.train)
-        if (name := self.normalize.state()["name"]) != recipe.normalize:
+        self.normalize = normalize if fits else make_normalizer(recipe, dataset.train)
+        if isinstance(recipe.normalize, str) and (name := self.normalize.state()["name"]) != recipe.normalize:
             notify(f"the weights of {recipe.init_from} expect its normalizer, {name}, so this run takes that")
 
     def copy_into(self, model: nn.Layer) -> None:

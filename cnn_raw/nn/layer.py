@@ -54,9 +54,10 @@ class Sequential(Layer):
         self.layers = list(layers)
 
     def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
-        for layer in self.layers:
+        for position, layer in enumerate(self.layers, 1):
             layer.build(x, rng)
-            x = layer(x, training=False, seed=None)
+            if position < len(self.layers):
+                x = layer(x, training=False, seed=None)
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
         for position, layer in enumerate(self.layers):
@@ -90,7 +91,7 @@ class Frozen(Sequential):
     """
 
     def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
-        for layer in self.layers:
+        for position, layer in enumerate(self.layers, 1):
             before = layer.variables
             layer.build(x, rng)
             if [v.shape for v in before] == [v.shape for v in layer.variables]:
@@ -99,7 +100,8 @@ class Frozen(Sequential):
                     new.stored_in = getattr(old, "stored_in", None)  # the run that trained it, if any
             elif any(getattr(v, "stored_in", None) for v in before):
                 raise UserError(f"its trained {type(layer).__name__} was built for another input")
-            x = layer(x, training=False, seed=None)
+            if position < len(self.layers):
+                x = layer(x, training=False, seed=None)
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
         return super().__call__(x, training=False, seed=None)

@@ -23,6 +23,7 @@ from cnn_raw.recipes.kinds import (
 )
 
 NORMALIZERS = choice("minmax", "center", "standard", "sample_center", "sample_standard", "zca")
+NORMALIZER = NORMALIZERS._replace(accepts=lambda value: hasattr(value, "state") or NORMALIZERS.accepts(value))
 PRECISIONS = choice("float32", "mixed_float16", "mixed_bfloat16")
 
 
@@ -53,12 +54,20 @@ class Recipe:
     data: str = field("cifar10", PATH, "cifar10, cifar100, mnist, fashion_mnist, digits, or a path")
     image_size: Any = field(None, optional(kinds.IMAGE_SIZE), "the size that photos are brought to")
     keep_proportions: bool = field(False, SWITCH, "cut photos to that size's proportions, not stretch them")
-    label_column: str | None = field(None, optional(kinds.TEXT), "the column of a table that holds the class")
-    layout: str | None = field(None, optional(kinds.TEXT), "how to read a folder that could mean two things")
+    label_column: str | None = field(
+        None, optional(kinds.TEXT), "the table's column of classes, by name or number"
+    )
+    layout: str | None = field(
+        None,
+        optional(kinds.TEXT),
+        "for files that could mean two things: any/class, class/images, table, names or plain",
+    )
     skip_bad: bool = field(False, SWITCH, "leave out image files that cannot be read")
     limit: int | None = field(None, optional(whole(1)), "use at most N seeded-random images of each split")
-    val_fraction: float = field(0.1, SHARE, "share held out to choose the epoch; 0 keeps the last weights")
-    normalize: str = field("minmax", NORMALIZERS, "how pixels are scaled; fitted on the training split")
+    val_fraction: float | None = field(
+        0.1, optional(SHARE), "share held out to choose the epoch; 0 keeps the last weights"
+    )
+    normalize: Any = field("minmax", NORMALIZER, "how pixels are scaled; fitted on the training split")
     # Length and randomness
     epochs: int = field(Suggested(30), whole(1), "passes over the training split")
     batch_size: int = field(Suggested(128), whole(1), "images a step, over all devices together")

@@ -14,17 +14,10 @@ from cnn_raw.recipes.kinds import Suggested
 from cnn_raw.recipes.recipe import Recipe, make
 
 FIXED_PRESETS = (
-    "raw",
-    "leaky",
-    "augmented",
-    "vgg",
-    "all_conv",
-    "fast_digits",
-    "fast_small",
-    "fast",
-    "fast_large",
-)
-PRESETS = FIXED_PRESETS
+    "raw", "leaky", "augmented", "vgg", "all_conv", "fast_digits", "fast_small", "fast", "fast_large",
+    "resnet20",
+)  # fmt: skip
+PRESETS = FIXED_PRESETS  # and those that take settings of their own
 
 
 def preset_home(name: str) -> str:

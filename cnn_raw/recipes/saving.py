@@ -46,6 +46,8 @@ class Unsaved:
 def save_recipe(recipe: Recipe, first_folder: int = 0) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The fields as JSON values, and the user's files by their place in the run folder."""
     fields = {name: value for name, value in vars(recipe).items() if name != "made"}
+    if not isinstance(recipe.normalize, str):  # run.json holds its numbers elsewhere
+        fields["normalize"] = recipe.normalize.state()["name"]
     files: dict[str, bytes] = {}
     folders: dict[ModuleType, str] = {}
     for field in CODE:
@@ -113,7 +115,11 @@ def saved_recipe(folder: RunFolder, info: Mapping[str, Any], trust_code: bool) -
 
     @functools.cache  # the fields of one recipe may share their state
     def remake(function: Callable) -> Recipe:
-        recipe = make(function, **fields["settings"])
+        startup.import_tensorflow()
+        from cnn_raw import pretrained
+
+        with pretrained.recording(dict(info["pretrained"])):
+            recipe = make(function, **fields["settings"])
         fields["made"] = recipe.made
         return recipe
 

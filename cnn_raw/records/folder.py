@@ -110,12 +110,13 @@ class RunFolder:
                 with contextlib.suppress(OSError):  # it is not empty
                     (self.path / parent).rmdir()
 
-    def write_info(self, info: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> None:
+    def write_info(self, info: Mapping[str, Any], files: Mapping[str, bytes] | None = None) -> dict[str, Any]:
         """Writes run.json, after the files that it names: the user's code, and arrays."""
         for name, content in (files or {}).items():
             if (self.path / name).exists() and (self.path / name).read_bytes() != content:
                 raise UserError(f"the run would overwrite {self.path / name}. Choose another --out")
         write_sealed(self.path / "run.json", info, files)
+        return self.read_info()
 
     def read_info(self) -> dict[str, Any]:
         self.require_run()
@@ -124,7 +125,7 @@ class RunFolder:
             recipe = info["recipe"]
             del recipe["chosen"]
             recipe |= {"settings": {}, "format_1": True, "weight_decay": recipe["weight_decay"] or None}
-            info["formula_files"] = {}
+            info |= {"formula_files": {}, "pretrained": {}}
         return info
 
     def read_files(self, info: Mapping[str, Any], prefix: str) -> dict[str, bytes]:

@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import shutil
@@ -13,7 +12,6 @@ from cnn_raw import load_run
 from cnn_raw.engine.inference import Classifier
 from cnn_raw.errors import UserError
 from cnn_raw.experiment import journal
-from cnn_raw.experiment.journal import Stopped
 
 BUSY = tiny.RECIPE.replace(shift=0.2, flip="alternating", resize=(0.75, 1), average=0.8, schedule="cosine")
 BUSY = BUSY.replace(layer_stats=True)
@@ -29,18 +27,10 @@ def copy(unbroken, tmp_path):
     return shutil.copytree(unbroken.path, tmp_path / "copy")
 
 
-def stop_at(step, number, recipe, out, monkeypatch, **options):
-    steps = itertools.count(1)
-    with monkeypatch.context() as patch, pytest.raises(Stopped, match=f"after step {step}.*--resume") as stop:
-        tiny.watch_steps(patch, lambda *_: next(steps) == step and signal.raise_signal(number))
-        tiny.train(recipe, out, **options)
-    assert stop.value.signal == number
-
-
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 5), (signal.SIGTERM, 8), (signal.SIGINT, 11)])
 def test_a_signal_saves_at_the_step_and_the_run_ends_the_same(unbroken, tmp_path, monkeypatch, number, step):
     handler = signal.getsignal(number)
-    stop_at(step, number, BUSY, tmp_path, monkeypatch)
+    tiny.stop_at(step, number, BUSY, tmp_path, monkeypatch)
     assert signal.getsignal(number) is handler
     taken = []
     tiny.watch_steps(monkeypatch, lambda _, batch: taken.append(batch.x.shape[1]))
@@ -83,7 +73,7 @@ def test_extending_equals_a_longer_run(tmp_path, val_fraction):
 
 def test_patience_survives(tmp_path, monkeypatch):
     recipe = tiny.LINEAR.replace(epochs=20, patience=3, min_delta=100)
-    stop_at(12, signal.SIGTERM, recipe, tmp_path, monkeypatch)
+    tiny.stop_at(12, signal.SIGTERM, recipe, tmp_path, monkeypatch)
     assert len(tiny.train(recipe, tmp_path, resume=True).history) == 4
     assert len(tiny.train(recipe.replace(epochs=30), tmp_path, resume=True).history) == 4
 

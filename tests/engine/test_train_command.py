@@ -64,14 +64,12 @@ def test_training_needs_no_keras_and_makes_no_noise():
     assert "test accuracy" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("start", "kernels"), [("tf.ones(1)", "fast"), ("tf.function(tf.abs, jit_compile=True)(1.0)", "plain")]
-)
-def test_a_late_start_gives_one_hint_and_hides_no_nan(start, kernels):
+@pytest.mark.parametrize("start", ["tf.ones(1)", "tf.function(tf.abs, jit_compile=True)(1.0)"])
+def test_a_late_start_gives_one_hint_and_hides_no_nan(start):
     done = python(
         f"""
 import os
-del os.environ["XLA_FLAGS"]
+os.environ.pop("XLA_FLAGS", None)
 import numpy as np, tensorflow as tf
 {start}
 import cnn_raw
@@ -82,7 +80,7 @@ larger = choose_machine().compile(lambda x: tf.maximum(x, tf.reverse(x, [1, 2]))
 print(np.isnan(larger(tf.where([[[True]], [[False]]], np.nan, tf.ones([2, 2, 2, 16])))).all())
 """
     )
-    assert done.stdout.split() == [kernels, "True"], done.stderr
+    assert done.stdout.split() == ["fast", "True"], done.stderr
     assert done.stderr.count("TensorFlow was already running") == 1
 
 

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from cnn_raw import Recipe, load_run, nn, optim, preset
 from cnn_raw.data import Dataset, MinMax, Split
 from cnn_raw.engine import checkpoint
-from cnn_raw.engine.build import class_weights, fit_to_data, named_variables
+from cnn_raw.engine.build import class_weights, fit_to_data
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.loop import Trainer
@@ -20,10 +20,6 @@ from cnn_raw.engine.traces import Traces
 from cnn_raw.errors import UserError
 from cnn_raw.records.folder import RunFolder
 from cnn_raw.records.progress import Progress
-
-
-def values(model):
-    return {name: v.numpy() for name, v in named_variables(model).items()}
 
 
 def test_raw_learns_digits_and_records_it(digits_run):
@@ -39,12 +35,12 @@ def test_raw_learns_digits_and_records_it(digits_run):
 
 
 def test_inference_ignores_the_batch_and_changes_nothing(digits_run):
-    pixels, before = digits_run.dataset().test.images[:130], values(digits_run.model)
+    pixels, before = digits_run.dataset().test.images[:130], tiny.values(digits_run.model)
     logits = digits_run.logits(pixels)
     for size in (0, 1, 7, 128):
         np.testing.assert_allclose(digits_run.logits(pixels[:size]), logits[:size], atol=1e-4)
     np.testing.assert_array_equal(digits_run.logits(pixels[..., 0].astype(float)), logits)
-    np.testing.assert_equal(values(digits_run.model), before)
+    np.testing.assert_equal(tiny.values(digits_run.model), before)
     for wrong in (pixels / 255, pixels[:, :20], pixels[0, 0], pixels.astype(int) * 2):
         with pytest.raises(UserError, match="images"):
             digits_run.predict(wrong)
@@ -64,7 +60,7 @@ def test_the_step_follows_its_formula():
     x, labels, weights = rng.normal(size=(6, 5)).astype("f"), np.arange(6) % 3, np.float32([1, 2, 0.5])
     model = nn.Sequential(nn.Dense(4, bias=False), nn.Dense(3, bias=False))
     model.build(tf.constant(x), rng)
-    a, b = values(model).values()
+    a, b = tiny.values(model).values()
     recipe = tiny.RECIPE.replace(
         optimizer=optim.SGD, l2=0.1, label_smoothing=0.3, clip_norm=0.2, weight_decay=0.01
     )
@@ -79,7 +75,7 @@ def test_the_step_follows_its_formula():
     gradients = x.T @ error @ b.T + 0.2 * a, (x @ a).T @ error
     clip = 0.2 / np.sqrt(sum(np.sum(g**2) for g in gradients))
     assert clip < 1
-    for new, old, g in zip(values(model).values(), (a, b), gradients, strict=True):
+    for new, old, g in zip(tiny.values(model).values(), (a, b), gradients, strict=True):
         np.testing.assert_allclose(new, old - 0.5 * (clip * g + 0.01 * old), atol=1e-6)
 
 
@@ -126,7 +122,7 @@ def test_a_short_batch_trains_and_every_example_counts(tmp_path, monkeypatch, co
     recipe = tiny.RECIPE.replace(batch_size=32, val_fraction=0, epochs=2, tta=True)
     run = tiny.train(recipe, tmp_path, dataset=tiny.dataset(count))
     assert seen == {33: [17, 16], 40: [32, 8], 5: [5]}[count] * 2
-    assert all(np.isfinite(v).all() for v in values(run.model).values())
+    assert all(np.isfinite(v).all() for v in tiny.values(run.model).values())
     assert (run.result["val_accuracy"], run.history[0]["val_loss"], run.result["best_epoch"]) == (
         None,
         None,
@@ -199,7 +195,7 @@ def test_init_from_copies_what_fits(baseline, tmp_path, capsys):
     same = tiny.train(recipe, tmp_path / "a", eager=True)
     more = tiny.train(recipe, tmp_path / "b", eager=True, dataset=tiny.dataset(classes=5))
     for run, name in ((same, "7 Dense/w"), (more, "1 Conv2D/w")):
-        np.testing.assert_allclose(values(run.model)[name], values(baseline.model)[name], atol=1e-9)
+        np.testing.assert_allclose(tiny.values(run.model)[name], tiny.values(baseline.model)[name], atol=1e-9)
     assert "the new classes d, e start afresh" in capsys.readouterr().err
     with pytest.raises(UserError, match="none of its layers fits 2 Dense/b"):
         tiny.train(recipe.replace(model=tiny.linear), tmp_path / "c")

@@ -1,12 +1,17 @@
 """A network and data small enough to train in a fraction of a second."""
 
+import itertools
 import json
+import signal
 
 import numpy as np
+import pytest
 
 from cnn_raw import Recipe, fit, nn
 from cnn_raw.data import Dataset, Split
+from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.loop import Trainer
+from cnn_raw.experiment.journal import Stopped
 
 
 def net(classes):
@@ -82,3 +87,15 @@ def watch_steps(monkeypatch, after):
     """Calls after(trainer, batch) when each step has been taken."""
     step = Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *given: (step(*given), after(*given))[0])
+
+
+def stop_at(step, number, recipe, out, monkeypatch, **options):
+    steps = itertools.count(1)
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match=f"after step {step}.*--resume") as stop:
+        watch_steps(patch, lambda *_: next(steps) == step and signal.raise_signal(number))
+        train(recipe, out, **options)
+    assert stop.value.signal == number
+
+
+def values(model):
+    return {name: v.numpy() for name, v in named_variables(model).items()}
