@@ -43,6 +43,7 @@ RESNET20 = Recipe(
     optimizer,
     data="cifar10",
     val_fraction=0.02,
+    select="last",  # 1,000 validation images are too few to choose among the last epochs
     normalize="standard",
     epochs=60,
     batch_size=128,
