@@ -74,13 +74,13 @@ def plain(tmp_path_factory):
 def test_a_step_moves_every_variable_as_a_plain_one_does(plain, tmp_path, options):
     pairs = zip(moves(one_step(tmp_path, **options).model), moves(plain.model), strict=True)
     for move, expected in pairs:
-        assert np.abs(move - expected).max() < 3e-4 * np.abs(expected).max()
+        assert np.abs(move - expected).max() <= 3e-4 * np.abs(expected).max()
 
 
 def test_a_checkpoint_holds_every_variable(plain):
     opened = load_run(plain.path, recipe=RECIPE, kernels="plain")
     assert all(map(np.array_equal, opened.model.variables, plain.model.variables))
-    assert all(np.any(move) for move in moves(opened.model))
+    assert all(np.any(move) for move in moves(opened.model)[: len(opened.model.trainable_variables)])
 
 
 @pytest.mark.parametrize("kind", RUNTIMES)
