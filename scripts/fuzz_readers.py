@@ -17,6 +17,7 @@ import tempfile
 import warnings
 import zipfile
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -40,27 +41,57 @@ def fixtures(root: Path) -> dict[str, list[Path]]:
     colour, labels = samples.pictures(6)
     small, grey = colour[:, ::8, ::8], colour[:, ::8, ::8, :1]
     rows = samples.table(grey, labels)
-    (root / "named.csv").write_text(samples.text(rows))
-    (root / "bare.csv").write_text(samples.text(samples.table(small, labels)[1:], ";"))
-    (root / "packed.csv.gz").write_bytes(gzip.compress(samples.text(rows).encode(), mtime=0))
+    tables = {
+        "named.csv": samples.text(rows),
+        "bare.csv": samples.text(samples.table(small, labels)[1:], ";"),
+        "packed.csv.gz": gzip.compress(samples.text(rows).encode(), mtime=0),
+        "faces.csv": samples.faces_table(grey, labels, ["Training", "PublicTest"] * 3),
+    }
+    samples.write_files(root / "csv", tables)
+    listings = {
+        "t.csv": "file,label,split\n" + "".join(f"i/{k}.png,{k % 2},train\n" for k in range(6)),
+        "train.txt": "".join(f"{k} {'ab'[k % 2]}\n" for k in range(6)),
+        "t.jsonl": "".join(f'{{"file_name": "{k}.png", "label": {k % 2}}}\n' for k in range(6)),
+    }
+    for name, content in listings.items():
+        samples.write_files(
+            root / f"by_{name}_", {f"i/{k}.png": x for k, x in enumerate(small)} | {name: content}
+        )
+    (root / "npy").mkdir()
+    np.save(root / "npy" / "x.npy", grey.astype("u2") * 9)
+    np.save(root / "npy" / "y.npy", labels)
     np.savez(root / "plain.npz", x_train=grey, y_train=labels, x_test=grey / 255, y_test=labels.astype(str))
     np.savez_compressed(root / "packed.npz", x_train=small.reshape(6, -1), y_train=np.eye(3)[labels])
     idx = [samples.write_idx(root / f"idx{suffix}_", grey, labels, suffix) for suffix in ("", ".gz")]
     kinds = ("png", "jpg", "gif", "bmp", "webp", "tif")
-    return {
+    deep = [grey[:2].astype(dtype) * 9 for dtype in ("u2", "f4")]
+    found = {
         "cifar_python": [
             samples.write_cifar(root / f"py{p}", colour[:2], labels[:2], hundred=True, protocol=p)
             for p in (2, 5)
         ],
         "cifar_binary": [samples.write_cifar(root / "bin", colour, labels, binary=True)],
         "idx": idx,
-        "csv": [root / name for name in ("named.csv", "bare.csv", "named.csv", "bare.csv", "packed.csv.gz")],
-        "npz": [root / "plain.npz", root / "packed.npz"],
+        "csv": [root / "csv" / name for name in tables],
+        "label_table": [root / f"by_{name}_" for name in listings] + [root / "by_t.csv_" / "t.csv"],
+        "npz": [root / "plain.npz", root / "packed.npz", root / "npy"],
+        "mat": [samples.write_svhn(root / f"{z}.mat", small, labels, z) for z in (False, True)],
+        "deep_photos": [
+            samples.write_photos(root / f"deep{k}", deep[k], labels[:2], [kind])
+            for k, kind in enumerate(("png", "tif"))
+        ],
         "photos": [samples.write_photos(root / kind, small[:2], labels[:2], [kind]) for kind in kinds],
         "archive": [
             Path(shutil.make_archive(str(root / "a"), kind, idx[0])) for kind in ("zip", "tar", "gztar")
         ],
     }
+    if find_spec("pyarrow"):
+        found["parquet"] = [samples.write_parquet(root / "a.parquet", small, label=labels)]
+    if find_spec("pillow_heif"):
+        found["heic"] = [samples.write_heic(root / "heic", colour[:2])]
+    if find_spec("tifffile"):
+        found["bands"] = [samples.write_bands(root / "bands", np.tile(deep[0], 5))]
+    return found
 
 
 def mutated(content: bytes, rng: random.Random) -> bytes:
@@ -116,10 +147,12 @@ def main() -> int:
         readers = fixtures(Path(root))
         for reader in [arguments.reader] if arguments.reader else readers:
             counts = Counter[str]()
-            for seed in range(arguments.first, arguments.first + arguments.mutations):
+            count = arguments.mutations // (10 if reader == "mat" else 1)  # each starts a process
+            for seed in range(arguments.first, arguments.first + count):
                 rng = random.Random(seed)
                 source = rng.choice(readers[reader])
-                file = rng.choice(sorted(path for path in [source, *source.rglob("*")] if path.is_file()))
+                files = [source, *(source.glob if reader == "label_table" else source.rglob)("*")]
+                file = rng.choice(sorted(path for path in files if path.is_file()))
                 original = file.read_bytes()
                 mutate(file, rng)
                 result = outcome(source, labelled=seed % 4 > 0)

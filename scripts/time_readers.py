@@ -23,7 +23,8 @@ import data_samples as samples  # noqa: E402
 from cnn_raw.data.readers.cache import SETTLE_SECONDS  # noqa: E402
 
 USUAL = {"cifar_python": 60_000, "cifar_binary": 60_000, "idx": 70_000, "csv": 42_000, "npz": 60_000}
-USUAL |= {"photos": 1_000, "small_pngs": 10_000}
+USUAL |= {"photos": 1_000, "small_pngs": 10_000, "label_table": 10_000, "deep_pngs": 10_000}
+USUAL |= {"packed_csv": 36_000, "npy": 60_000, "mat": 26_000, "parquet": 10_000, "heic": 100, "bands": 2_700}
 LOAD = """
 import re, sys, time
 from cnn_raw.data import load_dataset
@@ -47,19 +48,53 @@ def write(reader: str, path: Path, count: int) -> Path:
     if reader == "npz":
         images, labels = repeated(samples.pictures(), count)
         np.savez(path := path.with_suffix(".npz"), x_train=images, y_train=labels)
+    elif reader == "npy":
+        path.mkdir()
+        for name, array in zip("xy", repeated(samples.pictures(), count), strict=True):
+            np.save(path / name, array)
+    elif reader == "mat":
+        return samples.write_svhn(path.with_suffix(".mat"), *repeated(samples.pictures(), count))
+    elif reader == "parquet":
+        images, labels = samples.pictures(10)
+        encoded = [*map(samples.encoded, images)] * (count // 10)
+        return samples.write_parquet(path.with_suffix(".parquet"), encoded, label=np.resize(labels, count))
+    elif reader == "packed_csv":
+        header, rows = samples.faces_table(*samples.digits(1000), ["Training"] * 1000).split("\n", 1)
+        (path := path.with_suffix(".csv")).write_text(header + "\n" + rows * (count // 1000))
     elif reader == "csv":
         header, *rows = samples.table(*samples.digits(1000))
         (path := path.with_suffix(".csv")).write_text(
             samples.text([header]) + samples.text(rows) * (count // 1000)
         )
     else:
-        size, suffix = ((375, 500), "jpg") if reader == "photos" else ((32, 32), "png")
-        images, labels = samples.pictures(3, *size)
-        grain = np.random.default_rng(0).integers(0, 16, images.shape, np.uint8)  # as costly as a real photo
-        for file in list(samples.write_photos(path, images ^ grain, labels, [suffix]).glob("*/*")):
-            for copy in range(1, count // 3):
-                file.with_stem(f"copy{copy}").write_bytes(file.read_bytes())
+        write_photos(reader, path, count)
     return path
+
+
+def write_photos(reader: str, path: Path, count: int) -> None:
+    size = {"photos": (375, 500), "heic": (375, 500), "bands": (64, 64)}.get(reader, (32, 32))
+    images, labels = samples.pictures(2, *size)
+    images ^= np.random.default_rng(0).integers(0, 16, images.shape, np.uint8)  # as costly as a real photo
+    deep = images[..., :1].astype(np.uint16) * 16
+    if reader == "heic":
+        samples.write_heic(path, images)
+    elif reader == "bands":
+        samples.write_bands(path, np.tile(deep, 13))
+    else:
+        suffix = "jpg" if reader == "photos" else "png"
+        samples.write_photos(
+            path,
+            deep if reader == "deep_pngs" else images,
+            labels,
+            [suffix],
+            ("part_0", "part_1") if reader == "label_table" else "ab",
+        )
+    for file in list(path.glob("*/*")):
+        for copy in range(1, count // 2):
+            file.with_stem(f"{file.stem}_{copy}").write_bytes(file.read_bytes())
+    if reader == "label_table":
+        rows = "".join(f"{file.stem},{k % 7}\n" for k, file in enumerate(path.glob("*/*")))
+        (path / "labels.csv").write_text("image_id,label\n" + rows)
 
 
 def load(source: Path, home: str) -> list[float]:

@@ -130,3 +130,24 @@ def faces_table(images, labels, uses):
     """As FER2013 is: all the pixels of an image in one cell."""
     rows = zip(labels, images.reshape(len(images), -1).tolist(), uses, strict=True)
     return "emotion,pixels,Usage\n" + "".join(f"{k},{' '.join(map(str, x))},{use}\n" for k, x, use in rows)
+
+
+def write_heic(folder, images):
+    """Image k is of class k % 2, here and below."""
+    import pillow_heif
+
+    for k, image in enumerate(images):
+        (folder / str(k % 2)).mkdir(parents=True, exist_ok=True)
+        pillow_heif.from_pillow(Image.fromarray(image)).save(
+            folder / f"{k % 2}/{k}.HEIC", quality=95, chroma=444
+        )
+    return folder
+
+
+def write_bands(folder, images):
+    import tifffile
+
+    for k, image in enumerate(images):
+        (folder / str(k % 2)).mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(folder / f"{k % 2}/{k}.tif", image, photometric="minisblack", planarconfig="contig")
+    return folder

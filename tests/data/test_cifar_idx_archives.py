@@ -167,3 +167,9 @@ def test_emnist_is_turned_upright(tmp_path):
     for path in list(write_idx(tmp_path / "gzip", images.swapaxes(1, 2), labels).iterdir()):
         path.rename(path.with_name(f"emnist-digits-{path.name}"))
     np.testing.assert_array_equal(load_dataset(tmp_path).train.images, images[:90])
+
+
+def test_a_folder_of_several_data_sets_is_refused(tmp_path):
+    write_cifar(tmp_path / "cifar", IMAGES, LABELS), write_idx(tmp_path / "mnist", *digits())
+    with pytest.raises(UserError, match="several data sets.*cifar.*mnist"):
+        load_dataset(tmp_path)

@@ -82,7 +82,7 @@ LAYOUTS = {
         WHOLE,
     ),
     "one-hot columns": (FLAT | {"truth.csv": rows("image,cat,dog,UNK", "p{k},{n}.0,{y}.0,0.0")}, WHOLE),
-    "a label beside its number": (FLAT | {"t.csv": rows("file,label,index", "p{k},{pet},{y}")}, WHOLE),
+    "a label beside its number": (FLAT | {"t.csv": rows("file,label,label_id", "p{k},{pet},{y}")}, WHOLE),
     "measures beside the label": (
         FLAT | {"t.csv": rows("file,kg,breed,fold", "p{k},{third}.5,{pet},{third}")},
         WHOLE,

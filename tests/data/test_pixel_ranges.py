@@ -4,10 +4,10 @@ import struct
 import sys
 import zlib
 
+import data_samples
 import numpy as np
 import pytest
 from data_samples import NAMES, names_of, pictures, table, text, write_files, write_parquet
-from PIL import Image
 
 from cnn_raw.data import load_dataset, read_inputs
 from cnn_raw.errors import UserError
@@ -133,10 +133,8 @@ IMAGES, LABELS = pictures(6, 32, 48)
 
 
 def write_heic(root):
-    heif = pytest.importorskip("pillow_heif")
-    for name, image in zip("ab", IMAGES, strict=False):
-        (root / name).mkdir()
-        heif.from_pillow(Image.fromarray(image)).save(root / name / "IMG_1.HEIC", quality=95, chroma=444)
+    pytest.importorskip("pillow_heif")
+    data_samples.write_heic(root, IMAGES[:2])
 
 
 def test_heic(tmp_path):

@@ -1,8 +1,8 @@
 """Arrays of images and of labels, told apart by name: in an .npz, in .npy files, or in SVHN's .mat files."""
 
-import io
 import math
 import re
+import subprocess
 import sys
 import tokenize
 import warnings
@@ -23,6 +23,7 @@ from cnn_raw.data.limits import (
     require_at_most,
     require_images,
 )
+from cnn_raw.data.readers.cache import scratch
 from cnn_raw.data.readers.files import spaced, split_named
 from cnn_raw.data.readers.labels import classes_in
 from cnn_raw.data.readers.reading import Damaged, Part, Reading, decoding, read_exactly, some
@@ -34,6 +35,14 @@ ROLES = dict.fromkeys(("x", "images", "imgs", "data"), "x") | dict.fromkeys(
     ("y", "labels", "label", "targets"), "y"
 )
 ERRORS = (ValueError, TypeError, SyntaxError, RuntimeError, OverflowError, tokenize.TokenError)
+# It runs in a process of its own, as SciPy crashes on some damaged files.
+FROM_MATLAB = """
+import sys, numpy, scipy.io
+for name in sys.argv[2:]:
+    array = scipy.io.loadmat(sys.argv[1], variable_names=[name])[name]
+    array = numpy.moveaxis(array, 3, 0).copy() if name == "X" else array.ravel()
+    numpy.save(name, array, allow_pickle=False)
+"""
 
 Opener = Callable[[], IO[bytes]]  # of one array in the .npy format
 
@@ -81,7 +90,7 @@ def contents(path: Path, stack: ExitStack, reading: Reading) -> dict[str, Opener
     if path.suffix.lower() == ".npy":
         return {"": lambda: path.open("rb")}
     if path.suffix.lower() == ".mat":
-        return matlab_arrays(path, reading)
+        return matlab_arrays(path, Path(stack.enter_context(scratch())), reading)
     with decoding(path, *ERRORS):
         archive = stack.enter_context(zipfile.ZipFile(path))
     return {
@@ -112,33 +121,26 @@ def roles_of(members: list[tuple[Path, str]], reading: Reading) -> dict[tuple[st
     return roles
 
 
-def matlab_arrays(path: Path, reading: Reading) -> dict[str, Opener]:
-    """X, which is [H, W, C, N], and y."""
+def matlab_arrays(path: Path, folder: Path, reading: Reading) -> dict[str, Opener]:
+    """X, which is [H, W, C, N], and y, by way of .npy files in `folder`."""
     from scipy.io import matlab
-
-    def opener(array: np.ndarray) -> Opener:
-        np.save(content := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
-        return partial(io.BytesIO, content.getvalue())
 
     with decoding(path, *ERRORS, LookupError, matlab.MatReadError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        shapes = {
-            n: shape
-            for n, shape, kind in matlab.whosmat(path)
-            if re.fullmatch(r"u?int\d+|single|double", kind)
-        }
-        if len(shapes.get("X", ())) != 4:
-            raise UserError(f"{path} has no images X of [H, W, C, N], as SVHN's files do; save it as an .npz")
-        require_at_most(sum(map(math.prod, shapes.values())), MAX_WHOLE_BYTES, f"values in {path}")
-        arrays = matlab.loadmat(path, variable_names=[name for name in ("X", "y") if name in shapes])
-        found = {"X": opener(np.moveaxis(arrays["X"], 3, 0))}
-        if "y" in shapes:
-            labels = arrays["y"].ravel()
-            if shapes["X"][:3] == (32, 32, 3) and labels.min() >= 1 and labels.max() == 10:
-                reading.note("the label 10 was read as the digit 0, as SVHN means it")
-                labels = labels % 10
-            found["y"] = opener(labels)
-    return found
+        shapes = {name: shape for name, shape, _ in matlab.whosmat(path) if name in ("X", "y")}
+    if len(shapes.get("X", ())) != 4:
+        raise UserError(f"{path} has no images X of [H, W, C, N], as SVHN's files do; save it as an .npz")
+    require_at_most(sum(map(math.prod, shapes.values())), MAX_WHOLE_BYTES, f"values in {path}")
+    if subprocess.run(
+        [sys.executable, "-c", FROM_MATLAB, path.absolute(), *shapes], cwd=folder, capture_output=True
+    ).returncode:
+        raise Damaged(path, "SciPy cannot read it")
+    if "y" in shapes and shapes["X"][:3] == (32, 32, 3):
+        labels = np.load(folder / "y.npy")
+        if 10 in labels.tolist() and set(labels.tolist()) <= set(range(1, 11)):
+            reading.note("the label 10 was read as the digit 0, as SVHN means it")
+            np.save(folder / "y.npy", np.where(labels == 10, 0, labels))
+    return {name: partial(open, folder / f"{name}.npy", "rb") for name in shapes}
 
 
 class StoredArray:

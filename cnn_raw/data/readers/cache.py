@@ -55,6 +55,11 @@ def scratch_folder() -> Path | None:
     return folder if folder.is_dir() and os.access(folder, os.W_OK) else None
 
 
+def scratch() -> tempfile.TemporaryDirectory[str]:
+    """A private folder, which `tidy` removes if its process is killed."""
+    return tempfile.TemporaryDirectory(".part", dir=scratch_folder(), ignore_cleanup_errors=True)
+
+
 def stamp_of(files: Iterable[str]) -> str:
     """A hash of every file's name, size and times, or "" while a file is too young to trust."""
     digest, newest = hashlib.sha256(), 0.0
@@ -82,7 +87,7 @@ def decoded(
                 return kept
         tidy(folder)
     # Another process may be decoding the same source: each writes its own file, and a rename publishes it.
-    with tempfile.TemporaryDirectory(".part", dir=folder, ignore_cleanup_errors=True) as private:
+    with scratch() as private:
         path = Path(private, "entry")
         write_entry(path, read(), reading.found, source, stamp)
         if folder:

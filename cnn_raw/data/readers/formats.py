@@ -1,14 +1,14 @@
 """Chooses the reader for a path."""
 
 import os
-import tempfile
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.readers import archives, arrays, label_tables, tables
-from cnn_raw.data.readers.cache import scratch_folder
+from cnn_raw.data.readers.cache import scratch
 from cnn_raw.data.readers.cifar import layout_of, read_cifar
 from cnn_raw.data.readers.files import has_receipt, split_named, users_files, walk
 from cnn_raw.data.readers.idx import idx_files, read_idx
@@ -17,7 +17,7 @@ from cnn_raw.data.readers.parquet import read_parquet
 from cnn_raw.data.readers.photo_sets import HOW, labelled_photos
 from cnn_raw.data.readers.photos import is_photo
 from cnn_raw.data.readers.pixel_csv import Unlabelled, read_csv
-from cnn_raw.data.readers.reading import Part, Photo, Reading, some
+from cnn_raw.data.readers.reading import Ambiguous, Part, Photo, Reading, some
 from cnn_raw.data.readers.shaping import shape_arrays, shape_photos
 from cnn_raw.errors import UserError
 
@@ -68,7 +68,7 @@ def read_listed(table: Listing, root: Path, near: list[str], reading: Reading) -
 
 
 def read_archive(path: Path, reading: Reading) -> Iterator[Part]:
-    with tempfile.TemporaryDirectory(".part", dir=scratch_folder()) as private:
+    with scratch() as private:
         archives.unpack(path, Path(private))
         try:
             yield from read_folder(Path(private), reading)
@@ -79,50 +79,51 @@ def read_archive(path: Path, reading: Reading) -> Iterator[Part]:
 
 def read_folder(root: Path, reading: Reading) -> Iterator[Part]:
     """Data files count at any depth. Beside folders of photos, or photos that a table names, they do not."""
-    paths, others, inside = list[str](), list[str](), defaultdict(list)
+    paths, others = list[str](), list[str]()
     for path in users_files(root):
         (paths if is_photo(path, reading) else others).append(path)
-    for file in map(Path, others):
-        inside[file.parent].append(file)
     with_photos = set(map(Path, set(map(os.path.dirname, paths))))
-    for folder in sorted(inside, key=lambda folder: len(folder.parts)):
-        read = read_cifar if layout_of(folder) else read_idx if idx_files(folder) else None
-        if read and all(f.is_relative_to(folder) or folder.is_relative_to(f) for f in with_photos):
-            return shape_arrays(read(folder, reading), reading)
-    if files := data_files(inside.values(), reading):
-        only_loose = all(map(files[0].is_relative_to, with_photos))
-        if only_loose and (reading.layout == "plain" or not (paths and find_listings(root, paths, others))):
-            if files[0].suffix.lower() == ".parquet":
-                return read_parquet(
-                    root, [Path(p) for p in others if p.lower().endswith(".parquet")], reading
-                )
-            return shape_arrays(read_files(files, reading), reading)
+    homes = homes_of_data(others, reading)
+    folder, files = next(iter(homes.items()), (root, []))
+    only_strays = all(
+        folder.is_relative_to(f) or (not files and f.is_relative_to(folder)) for f in with_photos
+    )
+    if (
+        homes
+        and only_strays
+        and not (files and paths and reading.layout != "plain" and find_listings(root, paths, others))
+    ):
+        if any(file.suffix.lower() == ".parquet" for file in files):
+            return read_parquet(root, [Path(p) for p in others if p.lower().endswith(".parquet")], reading)
+        if len(homes) > 1:
+            raise Ambiguous(f"{root} holds several data sets: {some([*map(str, homes)])}; give one as --data")
+        read = read_cifar if layout_of(folder) else read_idx
+        return shape_arrays(read_files(files, reading) if files else read(folder, reading), reading)
     if not paths:
         raise UserError(f"{root} holds no images, and no data set of a known format; {HOW}")
     photos = labelled_photos(root, paths, others, reading)
     return shape_photos(photos.copy, len(photos), root, reading)
 
 
-def data_files(folders: Iterable[list[Path]], reading: Reading) -> list[Path]:
-    """Those of one folder: the highest that has training data, or else the highest that has any."""
+def homes_of_data(paths: list[str], reading: Reading) -> dict[Path, list[Path]]:
+    """The highest folders with training data, or else with any; and their files, but for CIFAR's and IDX."""
     kinds = (
         *tables.SUFFIXES[:4],
-        ".npz",
-        *(() if reading.layout == "plain" else (".npy", ".mat", ".parquet")),
+        *((".npz",) if reading.layout == "plain" else (*arrays.SUFFIXES, ".parquet")),
     )
-
-    def is_data(file: Path) -> bool:
-        return file.name.lower().endswith(kinds) and file.name != "comparison.csv" and not has_receipt(file)
-
-    def rank(files: list[Path]) -> tuple[bool, int]:
-        return all(split_named(file.name) != "train" for file in files), len(files[0].parts)
-
-    best, *rest = sorted(filter(None, (list(filter(is_data, files)) for files in folders)), key=rank) or [[]]
-    if shards := [file for file in best if file.suffix.lower() == ".parquet"]:
-        return shards
-    return (
-        [*best, *rest[0]] if rest and rank(rest[0]) == rank(best) else best
-    )  # a tie is for the reader to refuse
+    folders = dict.fromkeys(map(os.path.dirname, paths))
+    whole: dict[Path, list[Path]] = {f: [] for f in map(Path, folders) if layout_of(f) or idx_files(f)}
+    homes = defaultdict(list)
+    for file in (Path(path) for path in paths if path.lower().endswith(kinds)):
+        if not re.search("^comparison.csv|submission", file.name.lower()) and not has_receipt(file):
+            homes[file.parent].append(file)
+    homes |= whole
+    ranks = {
+        folder: (bool(files) and all(split_named(f.name) != "train" for f in files), len(folder.parts))
+        for folder, files in homes.items()
+    }
+    best = min(ranks.values(), default=None)
+    return {folder: files for folder, files in homes.items() if ranks[folder] == best}
 
 
 def read_files(files: list[Path], reading: Reading) -> Iterator[Part]:

@@ -99,14 +99,15 @@ class Listing:
 
 
 def rows_of(path: Path, lines: Iterable[tuple[int, str]], separator: str) -> Rows:
+    lines = ((n, unicodedata.normalize("NFC", line)) for n, line in lines if not COMMENT.match(line))
     if path.suffix.lower() != ".jsonl":
-        return {n: tables.cells_of(line, separator) for n, line in lines if not COMMENT.match(line)}
+        return {n: tables.cells_of(line, separator) for n, line in lines}
     with decoding(path, ValueError, TypeError, RecursionError):
         records = {
             number: {k: v for k, v in dict(json.loads(line)).items() if v is not None}
             for number, line in lines
         }
-    keys = list(next(iter(records.values()), {}))
+    keys = list(dict.fromkeys(key for record in records.values() for key in record))[:FIRST_COLUMNS]
     return {0: [*map(str, keys)]} | {n: [str(r.get(key, "")) for key in keys] for n, r in records.items()}
 
 

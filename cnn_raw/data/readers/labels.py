@@ -18,7 +18,8 @@ from cnn_raw.errors import UserError
 
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 MISSING = re.compile(r"|nan|n/a|null|-?inf|#(n/a|[a-z/0]+[!?])", re.IGNORECASE)
-LABEL = re.compile(r"(labels?|class|target|y|digit|category)([ _]?(id|idx|index|name))?", re.IGNORECASE)
+PLAINLY_LABEL = re.compile("labels?|class|target|y|digit|category", re.IGNORECASE)
+LABEL = re.compile(f"({PLAINLY_LABEL.pattern}|emotion)([ _]?(id|idx|index|name))?", re.IGNORECASE)
 YES_OR_NO = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -35,7 +36,7 @@ def label_column(columns: Mapping[str, Collection[str]], reading: Reading, where
     known = set(map(spelling, reading.classes))
     names = [name for name, cells in columns.items() if cells and known >= set(map(spelling, set(cells)))]
     names = names or list(columns)
-    names = [name for name in names if LABEL.fullmatch(name)] or names
+    names = [*filter(PLAINLY_LABEL.fullmatch, names)] or [*filter(LABEL.fullmatch, names)] or names
     if len(names) > 1:
         raise Ambiguous(
             f"{where} has several columns that could be the label: {some(names, 20)}; "

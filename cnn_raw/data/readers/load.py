@@ -78,7 +78,9 @@ def as_dataset(source: str | Path, stored: Decoded, reading: Reading) -> Dataset
         found.listed, words = named.class_names, {str(k): name for k, name in enumerate(named.class_names)}
         names = tuple(words.get(name, name) for name in names)
     train, val, test = (images.subset(np.flatnonzero(splits == k)) for k in range(len(SPLITS)))
-    facts = tuple(found.notes), found.layout, found.pixel_range, found.resized_photos
+    own = " and ".join(name for name, split in (("validation", val), ("test", test)) if split)
+    layout = found.layout + (f"; it has its own {own} images" if own else "")
+    facts = tuple(found.notes), layout, found.pixel_range, found.resized_photos
     dataset = Dataset(str(source), train, val, test, names, bool(named and named.mirror_safe), *facts)
     if reading.classes:
         return renumber(dataset, reading.classes, "the run")

@@ -80,8 +80,6 @@ def tell(places: Places, entries: list[Entry], others: list[str], reading: Readi
     """Says how the files were understood, and which were not used."""
     sources = list(dict.fromkeys(place.source for place in places.values() if place.label))
     reading.found.layout = f"photos, with classes from {' and '.join(sources[:4])}"
-    if splitters := list(dict.fromkeys(e.table.path.name for e in entries if e.split in ("val", "test"))):
-        reading.found.layout += f", and held out by {some(splitters, 3)}"
     used = {entry.table.path for entry in entries}
     if unused := [file.name for file in map(Path, others) if file not in used]:
         reading.note(f"passed over, as they are not images: {some(unused)}")

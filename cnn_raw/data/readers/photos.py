@@ -2,9 +2,9 @@
 
 import io
 import logging
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -92,10 +92,12 @@ def has_bands(tiff: Any) -> bool:
 def bands(file: IO[bytes]) -> np.ndarray:
     file.seek(0)
     with optional("tifffile", "tiff", "TIFFs of many bands").TiffFile(file) as tiff:
-        pages = tiff.series[0]
-        require_at_most(math.prod(pages.shape), MAX_PHOTO_PIXELS, "values", "save it smaller")
-        values = np.moveaxis(pages.asarray(), [pages.axes.index("Y"), pages.axes.index("X")], [0, 1])
-    require_at_most(math.prod(values.shape[2:]), MAX_CHANNELS, "bands", "save fewer")
+        first = tiff.pages.first
+        pages = [page for page in islice(tiff.pages, MAX_CHANNELS + 1) if page.shape == first.shape]
+        require_at_most(len(pages) * first.samplesperpixel, MAX_CHANNELS, "bands", "save fewer")
+        require_at_most(len(pages) * first.size, MAX_PHOTO_PIXELS, "values", "save it smaller")
+        sides = [first.axes.index("Y"), first.axes.index("X")]
+        values = np.stack([np.moveaxis(page.asarray(), sides, [0, 1]) for page in pages], 2)
     return values.reshape(*values.shape[:2], -1).real
 
 

@@ -299,6 +299,8 @@ class PixelTable:
         return Rows(numbers, np.array(rows), others)
 
     def title(self, column: int) -> str:
+        if self.packed is not None and column < len(self.header):
+            return repr(self.header[column][:40])
         return f"column {column + 1}" + (
             f" ({self.header[column][:40]!r})" if column < len(self.header) else ""
         )
