@@ -131,7 +131,8 @@ def rounded(d, x, earlier):
 
 
 def activation(d, x, earlier):
-    return d.rounded(d.named(ACTIVATIONS)(d.tamed(x)))
+    function = d.named(ACTIVATIONS)  # the plain ELU takes 1 from exp(x), and so rounds like a sum
+    return d.rounded(function(d.tamed(x)), tf.ones(1) if function in (tf.nn.elu, tf.nn.selu) else None)
 
 
 def mish(d, x, earlier):

@@ -28,7 +28,7 @@ class Array:
         self.strides = list(row_major(shape))
         self.stored = "uint8" if dtype == "bool" else dtype
 
-    def address(self, index: Sequence[Index], writing: bool = False) -> str:
+    def address(self, index: Sequence[Index]) -> str:
         offset = sum(i * stride for i, stride in zip(index, self.strides, strict=True))
         address = self.start
         for part in (offset.variable, offset.constant) if isinstance(offset, Position) else (offset,):
@@ -43,7 +43,7 @@ class Array:
 
     def store(self, index: Sequence[Index], value: Vector) -> None:
         value = value.convert("zext", self.stored) if self.dtype == "bool" else value
-        self.code.lines.append(f"store {value}, ptr {self.address(index, writing=True)}, align 1")
+        self.code.lines.append(f"store {value}, ptr {self.address(index)}, align 1")
 
     def one(self, *index: Index, lanes: int = LANES) -> Vector:
         """A single element, in every lane."""
@@ -67,7 +67,7 @@ class Array:
         if self.shape[-1] % LANES == 0:
             self.store(index, value)
         else:
-            some = f"ptr {self.address(index, writing=True)}", "i32 4", self.mask(index[-1])
+            some = f"ptr {self.address(index)}", "i32 4", self.mask(index[-1])
             self.code.call("void", f"llvm.masked.store.v{LANES}f32.p0", str(value), *some)
 
     def view(self, corner: tuple[Index, ...], *axes: tuple[int, int]) -> "Array":
@@ -81,6 +81,13 @@ class Array:
         corner = first, *[0] * (len(self.shape) - 1)
         return self.view(corner, *zip(self.shape[1:], self.strides[1:], strict=True))
 
+    def row(self, n: Index, i: Index, spare: "Array") -> "Array":
+        """self[n, i], or `spare` where that lies outside the images."""
+        emit, start = self.code.emit, self.address((n, i, 0, 0))
+        inside = [emit(f"icmp ult i64 {k}, {size}") for k, size in zip((n, i), self.shape, strict=False)]
+        both = emit(f"and i1 {inside[0]}, {inside[1]}")
+        return Array(self.code, emit(f"select i1 {both}, ptr {start}, ptr {spare.start}"), self.shape[2:])
+
     def reshaped(self, *shape: int) -> "Array":
         return Array(self.code, self.start, shape, self.dtype)
 
@@ -88,20 +95,6 @@ class Array:
         self.code.call(
             "ptr", "memset", f"ptr {self.start}", "i32 0", f"i64 {self.shape[0] * self.strides[0] * 4}"
         )
-
-
-class Endless(Array):
-    """Images whose pixels outside the shape read as zero, and are not written."""
-
-    def __init__(self, images: Array) -> None:
-        super().__init__(images.code, images.start, images.shape)
-        self.spare = table(self.code, np.zeros(LANES)).start, scratch(self.code, 1, LANES).start
-
-    def address(self, index: Sequence[Index], writing: bool = False) -> str:
-        code, pairs = self.code, zip(index[:3], self.shape, strict=False)
-        n, i, j = (code.once(f"icmp ult i64 {k}, {size}") for k, size in pairs)
-        inside = code.once(f"and i1 {code.once(f'and i1 {n}, {i}')}, {j}")
-        return code.emit(f"select i1 {inside}, ptr {super().address(index)}, ptr {self.spare[writing]}")
 
 
 def scratch(code: Code, *shape: int) -> Array:

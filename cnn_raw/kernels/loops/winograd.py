@@ -1,12 +1,12 @@
 """Winograd's convolution and its filter gradient, on a block of tiles at a time, which stays in the cache."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from cnn_raw.kernels.loops.arrays import Array, Endless, padded, scratch, table
+from cnn_raw.kernels.loops.arrays import LINE, Array, padded, scratch, table
 from cnn_raw.kernels.loops.code import LANES, Code, Index
 from cnn_raw.kernels.loops.product import panel_width, product
 from cnn_raw.kernels.loops.transforms import back, forth, transforms, weighted
@@ -23,59 +23,76 @@ def count_tiles(sides: Sequence[int], tile: Sequence[int]) -> int:
 
 
 class Tiles:
-    """The tiles that cover the images y, in equal blocks. The last block may run past the last image."""
+    """The tiles that cover the images y. A row of them is a strip, and a few strips are a block.
+
+    Blocks are equal, so the last may run past the last image.
+    """
 
     def __init__(self, code: Code, tiling: Tiling, w: Array, y: Array) -> None:
         self.code, self.tiling = code, tiling
         self.down, self.across = map(transforms, tiling.tile, w.shape)
         self.points = len(self.down.taps), len(self.across.taps)
-        self.in_image = count_tiles(y.shape[1:3], tiling.tile)
-        self.in_row = math.ceil(y.shape[2] / tiling.tile[1])
-        self.count = y.shape[0] * self.in_image
-        self.block = math.ceil(self.count / math.ceil(self.count / tiling.block))
-        self.half = scratch(code, *self.points, LANES)  # a tile, transformed along one axis
+        self.in_image, self.in_strip = (
+            math.ceil(n / m) for n, m in zip(y.shape[1:3], tiling.tile, strict=True)
+        )
+        self.strips = y.shape[0] * self.in_image
+        self.in_block = math.ceil(self.strips / math.ceil(self.strips * self.in_strip / tiling.block))
+        self.block = self.in_block * self.in_strip  # tiles
 
     def transformed(self, channels: int) -> Array:
         """Room for one block: [point, tile, channel]."""
-        return scratch(self.code, math.prod(self.points), self.block, padded(channels))
+        spare = LINE if padded(channels) % (4 * LINE) == 0 else 0  # or the tiles would evict one another
+        room = scratch(self.code, math.prod(self.points), self.block, padded(channels) + spare)
+        return room.view((0, 0, 0), *zip((*room.shape[:2], padded(channels)), room.strides, strict=True))
 
-    def corners(self, first: Index) -> Iterator[tuple]:
-        """Each tile of a block: its number there, its image, and its first row and column."""
-        for t in self.code.range(self.block):
-            n, place = divmod(first + t, self.in_image)
-            row, column = divmod(place, self.in_row)
-            yield t, n, row * self.tiling.tile[0], column * self.tiling.tile[1]
+    def halfway(self, channels: int) -> Array:
+        """Room for a strip that is transformed along one axis: [point, column, channel]."""
+        columns = (self.in_strip - 1) * self.tiling.tile[1] + self.points[1]
+        return scratch(self.code, self.points[0], columns, padded(channels))
 
-    def transform(self, side: str, images: Array, first: Index, channel: Index, result: Array) -> None:
-        """result[:, t] = M @ tile t @ M.T, from `channel` on. M is B for "inputs", and A for "outputs"."""
-        code, half, down, across = self.code, self.half, getattr(self.down, side), getattr(self.across, side)
-        (_, high), (columns, wide) = down.shape, across.shape
-        q: Index
-        up, aside = (-zeros for zeros in self.tiling.before) if side == "inputs" else (0, 0)
-        for t, n, top, left in self.corners(first):
-            for c in code.range(result.shape[-1], LANES):
-                for i in code.range(high):
-                    row = [images[n, top + up + i, left + aside + j, channel + c] for j in range(wide)]
+    def each_strip(self, first: Index) -> Iterator[tuple]:
+        """Each strip of a block: the number of its first tile there, its image, and its first row."""
+        for s in self.code.range(self.in_block):
+            n, place = divmod(first + s, self.in_image)
+            yield s * self.in_strip, n, place * self.tiling.tile[0]
+
+    def transformer(self, side: str, images: Array, result: Array) -> Callable[[Index, Index], None]:
+        """Sets result[:, t] = M @ tile t @ M.T. M is B for "inputs", and A for "outputs"."""
+        code, down, across = self.code, getattr(self.down, side), getattr(self.across, side)
+        above, left = self.tiling.before if side == "inputs" else (0, 0)
+        half, zeros = self.halfway(result.shape[-1]), scratch(code, 1, *images.shape[2:])
+        half.clear()  # its margins stay zero
+        zeros.clear()
+        columns = range(max(-left, 0), min(images.shape[2], half.shape[1] - left))
+
+        def transform(first_strip: Index, channel: Index) -> None:
+            for t, n, top in self.each_strip(first_strip):
+                rows = [images.row(n, top + (i - above), zeros) for i in range(down.shape[1])]
+                for j, c in code.grid(len(columns), result.shape[-1] // LANES):
+                    column = [row[columns.start + j, channel + c * LANES] for row in rows]
+                    for u, value in enumerate(forth(down, column)):
+                        half[u, columns.start + left + j, c * LANES] = value
+                for p, k, c in code.grid(len(down), self.in_strip, result.shape[-1] // LANES):
+                    row = [half[p, k * self.tiling.tile[1] + j, c * LANES] for j in range(across.shape[1])]
                     for q, value in enumerate(forth(across, row)):
-                        half[i, q, 0] = value
-                for q in code.range(columns):
-                    for p, value in enumerate(forth(down, [half[i, q, 0] for i in range(high)])):
-                        result[p * columns + q, t, c] = value
+                        result[p * len(across) + q, t + k, c * LANES] = value
 
-    def restore(self, products: Array, first: Index, channel: Index, y: Array) -> None:
+        return transform
+
+    def restore(self, products: Array, first_strip: Index, channel: Index, y: Array) -> None:
         """Tile t of y = A.T @ products[:, t] @ A, from `channel` on."""
-        code, half, (rows, columns) = self.code, self.half, self.points
-        i: Index
-        for t, n, top, left in self.corners(first):
-            for c in code.range(products.shape[-1], LANES):
-                for q in code.range(columns):
-                    column = [products[p * columns + q, t, c] for p in range(rows)]
-                    for i, value in enumerate(back(self.down.outputs, column)):
-                        half[i, q, 0] = value
-                for i in code.range(self.tiling.tile[0]):
-                    row = [half[i, q, 0] for q in range(columns)]
-                    for j, value in enumerate(back(self.across.outputs, row)):
-                        y[n, top + i, left + j, channel + c] = value
+        code, (high, wide), vectors = self.code, self.tiling.tile, products.shape[-1] // LANES
+        half, spare = self.halfway(products.shape[-1]), scratch(code, 1, *y.shape[2:])
+        for t, n, top in self.each_strip(first_strip):
+            for p, k, c in code.grid(self.points[0], self.in_strip, vectors):
+                row = [products[p * self.points[1] + q, t + k, c * LANES] for q in range(self.points[1])]
+                for j, value in enumerate(back(self.across.outputs, row)):
+                    half[p, k * wide + j, c * LANES] = value
+            rows = [y.row(n, top + i, spare) for i in range(high)]
+            for x, c in code.grid(y.shape[2], vectors):
+                column = [half[p, x, c * LANES] for p in range(self.points[0])]
+                for target, value in zip(rows, back(self.down.outputs, column), strict=True):
+                    target[x, channel + c * LANES] = value
 
 
 def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
@@ -87,14 +104,21 @@ def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
     v, m, u = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
     q: Index
-    for first in code.range(tiles.count, tiles.block):
-        tiles.transform("inputs", Endless(x), first, 0, v)
+    i: Index
+    k: Index
+    packed = scratch(code, channels, high, wide, width)  # a panel of w, in the order in which it is read
+    transform_inputs = tiles.transformer("inputs", x, v)
+    for first in code.range(tiles.strips, tiles.in_block):
+        transform_inputs(first, 0)
         for panel in code.range(filters, width):
+            for i, j, c in code.grid(high, wide, channels):
+                for k in range(0, width, LANES):
+                    packed[c, i, j, k] = w[i, j, c, panel + k]
             for p in code.range(rows):
                 weights = [g.one(p, i) for i in range(high)]
                 for c in code.range(channels):
                     for k in code.range(width, LANES):
-                        taps = [[w[i, j, c, panel + k] for i in range(high)] for j in range(wide)]
+                        taps = [[packed[c, i, j, k] for i in range(high)] for j in range(wide)]
                         row = [weighted(weights, column) for column in taps]
                         for q, value in enumerate(forth(tiles.across.taps, row)):
                             u[q, c, k] = value
@@ -102,7 +126,7 @@ def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
                     point = p * columns + q
                     for t, k, total in product(v.part(point), u.part(q)):
                         m[point, t, k] = total
-            tiles.restore(m, first, panel, Endless(y))
+            tiles.restore(m, first, panel, y)
 
 
 def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw: Array) -> None:
@@ -110,13 +134,16 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
     tiles, (high, wide, channels, filters) = Tiles(code, tiling, dw, dy), dw.shape
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
     v, z, du = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
-    # Whole vectors, since storing part of one is slow before AVX-512.
-    sums = scratch(code, high * wide, channels, padded(filters))
+    sums = scratch(code, padded(filters) // width, channels, high, wide, width)  # dw, a panel at a time
     sums.clear()
-    for first in code.range(tiles.count, tiles.block):
-        tiles.transform("inputs", Endless(x), first, 0, v)
-        for panel in code.range(filters, width):
-            tiles.transform("outputs", Endless(dy), first, panel, z)
+    transform_inputs, transform_slopes = (
+        tiles.transformer("inputs", x, v),
+        tiles.transformer("outputs", dy, z),
+    )
+    for first in code.range(tiles.strips, tiles.in_block):
+        transform_inputs(first, 0)
+        for panel in code.range(sums.shape[0]):
+            transform_slopes(first, panel * width)
             for p in code.range(rows):
                 for q in code.range(columns):
                     point = p * columns + q
@@ -128,9 +155,7 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
                     for k in code.range(width, LANES):
                         row = back(tiles.across.taps, [du[q, c, k] for q in range(columns)])
                         for i, j in np.ndindex(high, wide):
-                            sums[i * wide + j, c, panel + k] += weights[i] * row[j]
-    for down in code.range(high):
-        for across in code.range(wide):
-            for c in code.range(channels):
-                for k in code.range(filters, LANES):
-                    dw[down, across, c, k] = sums[down * wide + across, c, k]
+                            sums[panel, c, i, j, k] += weights[i] * row[j]
+    for panel, c, down, across in code.grid(*sums.shape[:4]):
+        for k in range(0, width, LANES):
+            dw[down, across, c, panel * width + k] = sums[panel, c, down, across, k]

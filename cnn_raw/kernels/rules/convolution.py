@@ -17,7 +17,7 @@ from cnn_raw.kernels.loops.winograd import Tiling, count_tiles
 from cnn_raw.kernels.rules.products import along_channels, fewest_images
 
 FEW = 4  # input channels, up to which no transform pays
-BLOCK = 32  # tiles that share one transform of the filter
+BLOCK = 32  # tiles that share one transform of the filter. Twice as many, where even these overflow the cache
 TRANSFORM, FILTER = 12, 8  # what a point of an image and of a filter cost to transform, in multiplications
 LARGEST = 16  # side of a filter whose loops are written out, or area of a stride
 
@@ -80,7 +80,7 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
         loops = windows.depthwise_filter_gradient if for_filter else windows.depthwise
     elif isinstance(method := cheapest(max(core_shares(outputs[0])), outputs[1:3], taps, sliding), Tiling):
         loops = winograd.winograd_filter_gradient if for_filter else winograd.winograd
-        fewest = BLOCK * plan.batch / (outputs[0] * count_tiles(outputs[1:3], method.tile))
+        fewest = method.block * plan.batch / (outputs[0] * count_tiles(outputs[1:3], method.tile))
     form = Form.SUMMED if for_filter else Form.CHUNKS
     node = Kernel(
         (images, other),
@@ -97,14 +97,15 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
 def cheapest(images: int, sides: Shape, w: Shape, sliding: Sliding) -> Sliding | Tiling:
     """Counts each method's multiplications, for images whose outputs have these sides."""
     channels, filters = w[2], padded(w[3])
+    block = BLOCK if min(channels, filters) < 64 else 2 * BLOCK
     work: dict[Sliding | Tiling, float] = {sliding: images * math.prod((*sides, *w[:2])) * channels * filters}
     if sliding.strides == (1, 1) and min(w[:2]) > 1 and channels > FEW:
         for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in w[:2])):
             tiles = images * count_tiles(sides, tile)
             points = math.prod(m + taps - 1 for m, taps in zip(tile, w, strict=False))
-            products = (tiles + FILTER * math.ceil(tiles / BLOCK)) * channels * filters
+            products = (tiles + FILTER * math.ceil(tiles / block)) * channels * filters
             transforms = TRANSFORM * tiles * (padded(channels) + filters)
-            work[Tiling(tile, sliding.before, BLOCK)] = points * (products + transforms)
+            work[Tiling(tile, sliding.before, block)] = points * (products + transforms)
     return min(work, key=work.__getitem__)
 
 
