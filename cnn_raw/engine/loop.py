@@ -57,7 +57,7 @@ class Trainer:
             recipe, dataset, normalize, machine, self.learner.outsiders.note, self.validator.front
         )
         build.require_sizes(twin, normalize(dataset.train.take([0])), self.feed.sizes)
-        self.graphs: dict[tuple, Callable] = {}  # the compiled step, for each shape of batch
+        self.graphs: dict[tuple, Any] = {}  # the compiled step, for each shape of batch
 
     def train(self, journal: Journal) -> None:
         """Goes on from wherever `journal.progress` stands."""
@@ -89,11 +89,9 @@ class Trainer:
             if machine.eager:
                 return run_eagerly(learn, outsiders.note, *batch)
             if shape not in self.graphs:
-                # A short last batch comes once an epoch, which does not repay the fast kernels' start-up.
-                if shape[0] >= min(self.recipe.batch_size, len(self.dataset.train)):
-                    learn = machine.accelerate(learn)
-                graph = self.graphs[shape] = tf.function(learn, autograph=False).get_concrete_function(*batch)
-                outsiders.note(graph.variables)
+                compiled = tf.function(machine.accelerate(learn), autograph=False)
+                self.graphs[shape] = compiled.get_concrete_function(*batch)
+                outsiders.note(self.graphs[shape].variables)
             return run_graph(self.graphs[shape], batch)
 
     def learn(self, x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: nn.Seed) -> dict[str, tf.Tensor]:

@@ -23,8 +23,6 @@ from cnn_raw.engine.replicas import from_chief
 from cnn_raw.engine.step import Learner
 from cnn_raw.errors import UserError
 
-ACCELERATE_FROM = 50  # batches in a run; fewer do not repay the start-up of the fast kernels
-
 
 class Measuring(StandIn):
     """A batch norm that takes the batch's statistics while all around it, dropout too, is in inference."""
@@ -114,8 +112,7 @@ class Validator:
         """
         moved = frozenset(id(twin) for norm, mean, twin in self.norms if (norm.mean.numpy() != mean).any())
         if moved and moved not in self.refreshers:
-            often = len(self.refresh_rows) * self.recipe.epochs >= ACCELERATE_FROM
-            self.refreshers[moved] = self.machine.compile(partial(self.measure, moved), accelerate=often)
+            self.refreshers[moved] = self.machine.compile(partial(self.measure, moved), accelerate=True)
         for k, rows in enumerate(self.refresh_rows if moved else ()):
             momentum = tf.constant(k / (k + 1))  # weighs all batches alike
             self.refreshers[moved](tf.constant(self.scorer.inputs(self.dataset.train.subset(rows))), momentum)

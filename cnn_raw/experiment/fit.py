@@ -6,8 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from cnn_raw import data, pretrained
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import fit_to_data, make_normalizer, named_variables
@@ -131,18 +129,10 @@ class Training:
         self.start_journal(trainer, None)
 
         self.info, files = describe_run(given, trainer, splits, self.options, published)
-        backbones = {getattr(v, "stored_in", None) or "" for v in trainer.learner.model.variables} - {""}
-        trained_on = [dataset.train.hashes(), hashes, leaks.inherited(backbones, recipe, dataset.shape)]
-        self.trained_on = np.unique(np.concatenate(trained_on))
+        self.trained_on = leaks.all_trained_on(trainer.learner, dataset, hashes)
         files[leaks.TRAINED_ON] = checkpoint.array_file(self.trained_on)
         if recipe.init_from:
             files[leaks.INHERITED] = checkpoint.array_file(hashes)
-        for name, split in (("validation", dataset.val), ("test", dataset.test)):
-            if split and (seen := leaks.count_seen(split, self.trained_on)):
-                notify(
-                    f"the weights are trained on {seen:,} of the {len(split):,} {name} images, "
-                    "pixel for pixel, which flatters that score"
-                )
         if self.machine.is_chief:
             self.info = self.folder.write_info(self.info, files)
             self.new_files = list(files)

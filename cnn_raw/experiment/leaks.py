@@ -14,6 +14,8 @@ import numpy as np
 from cnn_raw import data, nn
 from cnn_raw.data.dataset import Shape
 from cnn_raw.engine import checkpoint
+from cnn_raw.engine.outsiders import is_stored
+from cnn_raw.engine.step import Learner
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.splits import is_at_hand, load_splits, read_splits, settings_of
 from cnn_raw.recipes import Recipe
@@ -68,6 +70,30 @@ def inherited(runs: Iterable[Path | str], recipe: Recipe, shape: Shape) -> np.nd
 
 def count_seen(split: data.Split | None, hashes: np.ndarray) -> int:
     return int(np.isin(split.hashes(), hashes).sum()) if split else 0
+
+
+def all_trained_on(learner: Learner, dataset: data.Dataset, from_start: np.ndarray) -> np.ndarray:
+    """The images behind a new run's weights, with a note wherever held-out images are among them.
+
+    Layers of a stored run that the model holds bring that run's images. A teacher's get only the note.
+    """
+
+    def runs_behind(variables: Iterable[Any]) -> list[Path]:
+        return sorted({v.stored_in for v in variables if is_stored(v)})
+
+    backbones, recipe = runs_behind(learner.model.variables), learner.recipe
+    own = np.concatenate([dataset.train.hashes(), from_start, inherited(backbones, recipe, dataset.shape)])
+    teachers = [run for run in runs_behind(learner.state.values()) if run not in backbones]
+    sources = {"the weights are": own} | {
+        f"{run} was": inherited([run], recipe, dataset.shape) for run in teachers
+    }
+    for who, hashes in sources.items():
+        for name, split in (("validation", dataset.val), ("test", dataset.test)):
+            if split and (seen := count_seen(split, hashes)):
+                notify(
+                    f"{who} trained on {seen:,} of the {len(split):,} {name} images, flattering that score"
+                )
+    return np.unique(own)
 
 
 def split_seed_of(run: Path | str) -> int:
