@@ -13,19 +13,10 @@ from cnn_raw.recipes.recipe import SETTINGS
 from cnn_raw.recipes.references import FIXED_PRESETS, preset_home
 from cnn_raw.text import format_table
 
-FIELDS = (
-    "model",
-    "data",
-    "image_size",
-    "keep_proportions",
-    "label_column",
-    "layout",
-    "skip_bad",
-    "limit",
-    "val_fraction",
-    "seed",
-    "split_seed",
-)
+FIELDS = (  # those that change what it shows
+    "model", "batch_size", "data", "image_size", "keep_proportions", "label_column", "layout", "skip_bad",
+    "limit", "val_fraction", "seed", "split_seed",
+)  # fmt: skip
 
 
 def recipe_row(name: str) -> tuple[object, ...]:
@@ -55,10 +46,15 @@ def list_recipes() -> str:
 
 
 def describe(flags: argparse.Namespace) -> None:
-    if flags.recipe is None and not options.recipe_changes(flags):
+    if flags.recipe is None and not flags.kernels and not options.recipe_changes(flags):
         print(list_recipes())
         return
     (recipe,) = options.with_flags(flags, resolve(flags.recipe or "raw"))
+    if flags.kernels:
+        from cnn_raw.analysis.kernel_table import tabulate_kernels
+
+        print(tabulate_kernels(recipe))
+        return
     from cnn_raw.analysis.description import describe_recipe
 
     print(describe_recipe(recipe, flags.out))
@@ -71,6 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--recipe", metavar="NAME|FILE:NAME", help=f"{', '.join(PRESETS)}, or your own (default: raw)")
     add("--out", metavar="DIR", default="runs/describe", help="where the figures go (default: %(default)s)")
+    add("--kernels", action="store_true", help="show what the fast kernels make of each layer, and its time")
     options.add_recipe_flags(parser, skip=SETTINGS.keys() - FIELDS)
     return cli.run(parser, describe, argv)
 

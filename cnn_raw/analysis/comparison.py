@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 import os
 import re
@@ -20,8 +21,8 @@ from cnn_raw.data.readers.files import has_receipt, receipt
 from cnn_raw.errors import UserError
 from cnn_raw.figures import make_room
 from cnn_raw.figures.comparison import Entry, draw_comparison
-from cnn_raw.figures.curves import Curves, draw_together, label
-from cnn_raw.records.folder import RunFolder
+from cnn_raw.figures.curves import Curves, draw_together, heading, label
+from cnn_raw.records.folder import RunFolder, folder_and_epoch
 from cnn_raw.records.sealed import write_atomically
 from cnn_raw.text import format_table, printable
 
@@ -177,10 +178,8 @@ class Comparison:
     def differences(self) -> list[Sequence[str]]:
         """A header, then each recipe against the baseline, in the number that is judged."""
         key, unit = self.key, "%" * (self.key in ACCURACIES)
-        heading = "accuracy" if unit else label(key)
-        rows: list[Sequence[str]] = [
-            ("recipe", heading, "deviation", "difference", "95% interval", "seconds")
-        ]
+        score = "accuracy" if unit else label(key)
+        rows: list[Sequence[str]] = [("recipe", score, "deviation", "difference", "95% interval", "seconds")]
         for name in self.trials:
             values, seconds = self.values(name), self.seconds(name)
             mean, deviation = self.number(values.mean(), key), self.number(values.std(ddof=1), key)
@@ -262,7 +261,7 @@ class Comparison:
             name: [trial.path for trial in trials if trial.numbers] for name, trials in self.trials.items()
         }
         paths = [folder / name for name in FIGURES]
-        draw_comparison(entries, paths[:2], label(self.key), percent=self.key in ACCURACIES)
+        draw_comparison(entries, paths[:2], heading(self.key), percent=self.key in ACCURACIES)
         plot_runs(whole, *paths[2:])
         return [*(folder / name for name in TABLES), *paths]
 
@@ -307,10 +306,17 @@ def plot_runs(runs: Mapping[str, Any] | Iterable[Path | str], *files: Path | str
     draw_together(curves, paths)
 
 
-def read_curves(path: Path | str) -> Curves:
-    """Reads numbers only, so it executes none of a run's code."""
-    (folder := RunFolder(path)).require_run()
-    found, faults = folder.checkpoints.read(())
-    if found is None or not found.progress.history:
-        raise UserError(f"{'; '.join(faults) or f'{folder.path} has no finished epoch'}, so it has no curves")
-    return Curves(found.progress.history, found.progress.loss_rows)
+def read_curves(run: Path | str) -> Curves:
+    """Reads the run's tables only, so it executes none of its code."""
+    (folder := RunFolder(folder_and_epoch(run)[0])).require_run()
+    tables = []
+    for path in (folder.path / "metrics.jsonl", folder.path / "losses.jsonl"):
+        try:
+            tables.append(
+                [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
+            )
+        except ValueError:
+            raise UserError(f"{path} is damaged. train --resume writes it again") from None
+    if not tables[0]:
+        raise UserError(f"{folder.path} has no metrics.jsonl, so it has no curves. Has it finished an epoch?")
+    return Curves(*tables)

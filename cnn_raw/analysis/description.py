@@ -42,6 +42,7 @@ class Description:
                 format_table(self.layers.cells(), "<<"),
                 f"{self.layers.trainable:,} parameters are trained. FLOPs are for one image's forward pass.",
                 format_table([("class", *counts), *rows]),
+                *([printable(f"Layout: {self.dataset.layout}")] if self.dataset.layout else []),
                 *map(printable, self.dataset.notes),
                 format_table(self.check.findings(), "<<<"),
                 *(["Wrote " + ", ".join(map(printable, self.files))] if self.files else []),

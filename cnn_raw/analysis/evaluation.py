@@ -10,7 +10,7 @@ from cnn_raw.data import Dataset, Split
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.leaks import caveat
 from cnn_raw.experiment.run import Run
-from cnn_raw.text import format_table, printable, shorten
+from cnn_raw.text import format_table, notify, printable, shorten
 
 MOST_COLUMNS = 20  # of a confusion matrix on the terminal
 
@@ -83,6 +83,8 @@ def evaluate_run(
 ) -> Evaluation:
     """Scores the run's weights on the test split, or else on validation. `data` is other labelled data."""
     dataset = run.dataset(data)
+    for note in dataset.notes if data is not None else ():  # `train` gave those of the run's own data
+        notify(note)
     own = data is None or dataset is run.own_data
     images, subject = choose_split(dataset, split, own)
     chose = run.epoch == run.progress.best_epoch and ":val_" in run.recipe.select

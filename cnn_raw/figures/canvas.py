@@ -23,7 +23,6 @@ STYLE: dict[Any, Any] = {
     "figure.constrained_layout.use": False,
     "text.parse_math": False,  # a class named $x$ stays text
     "text.usetex": False,
-    "pdf.fonttype": 42,  # TrueType, as many journals refuse Type 3 fonts
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -72,7 +71,10 @@ def canvas(
     `words` is the users' text that it will show. `crop` fits the edges to the labels, at the price of laying
     them out twice.
     """
-    with matplotlib.rc_context(STYLE | {"font.family": fonts_for(words)}):
+    fonts = fonts_for(
+        words
+    )  # many journals refuse Type 3 fonts, but only a TrueType font can go in as Type 42
+    with matplotlib.rc_context(STYLE | {"font.family": fonts, "pdf.fonttype": 42 if len(fonts) == 1 else 3}):
         figure = Figure((width, height), dpi=DPI)
         agg = FigureCanvasAgg(figure)
         yield figure

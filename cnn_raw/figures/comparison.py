@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 def draw_comparison(entries: Sequence[Entry], paths: Sequence[Path], title: str, *, percent: bool) -> None:
     """`title` names the score. With `percent`, scores are shares."""
     panels = {  # title: left edge, width, unit
-        shorten(title[0].upper() + title[1:], 32): (0, 0.36, "%; " * percent + "a line joins one seed"),
+        shorten(title, 32): (0, 0.36, "%; " * percent + "a line joins one seed"),
         "Difference from the first": (0.41, 0.36, "points, " * percent + "with the 95% interval"),
         "Time": (0.82, 0.18, "median seconds a run"),
     }

@@ -47,6 +47,12 @@ def label(key: str) -> str:
     return " ".join(split_and_metric(key)).strip()
 
 
+def heading(key: str) -> str:
+    """The label, with a capital unless it begins with a name of the user's."""
+    words = label(key)
+    return words[0].upper() + words[1:] if words != key or key in ("loss", "accuracy") else words
+
+
 def keys_by_metric(history: Rows) -> dict[str, list[str]]:
     """Such as {"loss": ["train_loss", "val_loss"]}: loss, accuracy, and then the recipe's own metrics."""
     metrics: dict[str, list[str]] = {"loss": [], "accuracy": []}
@@ -69,7 +75,7 @@ def draw_curves(
                 split, line = split_and_metric(key)[0], points(history, key)
                 colour = {"training": BLUE, "validation": ORANGE}.get(split, GREEN)
                 axes.plot([*line], [*line.values()], c=colour, label=split, **markers(line))
-            finish_panel(axes, metric, metric)
+            finish_panel(axes, heading(metric), metric)
             if axes.get_legend_handles_labels()[0]:  # "best" would measure every line in every place
                 axes.legend(loc="lower right" if rises(axes.lines[-1]) else "upper right", fontsize=9)
 
@@ -86,7 +92,7 @@ def draw_together(runs: Mapping[str, Sequence[Curves]], paths: Sequence[Path]) -
             for axes, key in zip(panels, keys, strict=True):
                 draw_mean(axes, [points(run.losses, key) or points(run.history, key) for run in group], style)
         for axes, key in zip(panels, keys, strict=True):
-            finish_panel(axes, label(key), split_and_metric(key)[1])
+            finish_panel(axes, heading(key), split_and_metric(key)[1])
         across = max(int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, names)))), 1)
         figure.legend(handles, names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=across)
 
@@ -135,7 +141,7 @@ def add_panels(figure: Figure, panels: int) -> list[Axes]:
 
 
 def finish_panel(axes: Axes, title: str, metric: str) -> None:
-    axes.set(title=shorten(title[:1].upper() + title[1:], 40), xlabel="epoch")
+    axes.set(title=shorten(title, 40), xlabel="epoch")
     axes.xaxis.set_label_coords(0.5, -0.12)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))

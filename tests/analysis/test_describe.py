@@ -7,8 +7,9 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from cnn_raw import describe, nn
+from cnn_raw import Recipe, describe, nn
 from cnn_raw.analysis.data_check import check_data
+from cnn_raw.analysis.kernel_table import tabulate_kernels
 from cnn_raw.analysis.layer_table import tabulate_layers
 from cnn_raw.data import Dataset, Split
 from cnn_raw.recipes import PRESETS, fast
@@ -92,3 +93,19 @@ def test_the_command_shows_the_layers_and_the_splits_of_training(odd_run, tmp_pa
     for name in ("samples.png", "class_counts.png"):
         with Image.open(tmp_path / name) as figure:
             assert np.asarray(figure).std() > 10
+
+
+class RunningSum(nn.Layer):
+    def __call__(self, x, *, training, seed=None):
+        return tf.cumsum(x, 1)
+
+
+def test_the_kernel_table_names_each_layer_and_what_fell_back():
+    def net(classes):
+        return nn.Sequential(nn.Conv2D(16), nn.Residual(RunningSum()), nn.GlobalAvgPool(), nn.Dense(classes))
+
+    table = tabulate_kernels(Recipe(net, "sgd", data="digits", limit=32))
+    rows = {row.layer: row for row in table.rows}
+    assert rows["1 Conv2D"].milliseconds > 0 and "plain" not in rows["1 Conv2D"].kernels
+    assert {layer for layer, what in table.plain if "Cumsum" in what} == {"2.1 RunningSum"}
+    assert "Cumsum" in str(table)

@@ -163,7 +163,7 @@ def test_curves_show_own_metrics_and_the_loss_within_an_epoch(monkeypatch, tmp_p
         "Loss": [[[0.5, 3]], [[1, 2], [2, 1]]],
         "Accuracy": [],
         "$k$": [[[1, 5]], [[2, 6]]],
-        "Sparsity": [[[2, 0.5]]],
+        "sparsity": [[[2, 0.5]]],
     }
     assert together["Training loss"] == [[[1, 3]], [[1, 2], [2, 1]]]
     assert [text.get_text() for text in figures[1].legends[0].texts] == ["_a", "b"]

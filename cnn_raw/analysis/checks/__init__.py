@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 
 def check_recipe(recipe: Recipe, *, kernels: str = "auto") -> Iterator[Outcome]:
     """Yields each outcome as it is known. Computes on the CPU, whose rounding the tolerances are set for."""
-    machine = choose_machine("cpu", kernels, training=recipe.precision)
+    machine = choose_machine("cpu", kernels)
     with machine.scope():
         subject = Subject(recipe, load_splits(recipe), machine)
         Specimen(subject).calls(training=True)  # a model that cannot run at all is an error, not eight faults

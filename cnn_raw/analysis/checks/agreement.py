@@ -1,8 +1,5 @@
 """Two ways to compute the same thing must agree: alone or in a batch, eager or compiled, plain or fast."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import tensorflow as tf
 
@@ -11,6 +8,7 @@ from cnn_raw.analysis.checks.specimen import BATCH, FEW, Specimen, Subject, inne
 from cnn_raw.engine.build import make_loss, make_optimizer, own_copy, short_name
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.probe import Call, unchanged
+from cnn_raw.engine.step import measures
 
 EAGER, PLAIN = Machine(eager=True), Machine()
 INFERENCE = 1e-4
@@ -151,12 +149,15 @@ def step_faults(specimen: Specimen, machine: Machine) -> list[str]:
     """The whole step, compiled as in training, and called until it has moved the weights twice."""
     learner = specimen.learner
 
+    def learn(x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: nn.Seed) -> dict[str, tf.Tensor]:
+        return measures(learner.step(learner, x, targets, rate, seed), targets)
+
     def results(machine: Machine) -> tuple[tf.Tensor, tf.Tensor]:
-        take: Callable = machine.compile(partial(learner.step, learner), accelerate=True)
+        take = machine.compile(learn, accelerate=True)
         places, losses = [joined(learner.weights)], list[tf.Tensor]()
         with unchanged([*learner.state.values()]):
             while len(places) < 3 and len(losses) < MOST_CALLS:
-                losses.append(take(*specimen.batch(len(losses)))[0])
+                losses.append(take(*specimen.batch(len(losses)))["train_loss"])
                 if np.any((now := joined(learner.weights)) != places[-1]):
                     places.append(now)
         return losses[0], places[-1] - places[0]

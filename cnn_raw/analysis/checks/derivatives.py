@@ -163,4 +163,7 @@ def wrong_second_derivatives(specimen: Specimen, formula: Formula) -> Iterator[s
     except (LookupError, tf.errors.NotFoundError, tf.errors.UnimplementedError):
         return  # TensorFlow has no second derivative of some operation, and says so to whoever needs it
     if fault:
-        yield f"the second derivative {fault}. Look for a tf.stop_gradient or a tf.custom_gradient"
+        yield (
+            f"the second derivative {fault}. Look for a tf.stop_gradient, a tf.custom_gradient or a resize. "
+            "This matters only to code that differentiates a gradient"
+        )

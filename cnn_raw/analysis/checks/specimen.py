@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from cnn_raw import data, nn
 from cnn_raw.data.split import stratified_order
-from cnn_raw.engine.build import build_model, fit_to_data
+from cnn_raw.engine.build import build_model, fit_to_data, make_normalizer
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.feed import Batch
 from cnn_raw.engine.loop import Trainer
@@ -34,7 +34,7 @@ class Subject:
 
     def __init__(self, recipe: Recipe, dataset: data.Dataset, machine: Machine) -> None:
         self.recipe, self.dataset, self.machine = fit_to_data(recipe, dataset), dataset, machine
-        self.normalize = data.fit_normalizer(recipe.normalize, dataset.train.spread(2000))
+        self.normalize = make_normalizer(recipe, dataset.train.spread(2000))
         sample = dataset.train.subset(
             stratified_order(dataset.train.labels, np.random.default_rng(0))[:BATCH]
         )
