@@ -6,7 +6,7 @@ from typing import Any
 from cnn_raw import startup
 from cnn_raw.recipes import Recipe, preset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Recipe", "fit", "load_run", "preset"]
 
 

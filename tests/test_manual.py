@@ -4,7 +4,10 @@ A `python` block is executed, or saved if its first line is a comment that names
 excerpt. Of a `sh` block, the commands of this package are run.
 """
 
+import importlib
+import inspect
 import re
+import runpy
 import shlex
 import shutil
 import textwrap
@@ -142,3 +145,17 @@ def test_the_links_and_scripts_of_a_page_exist(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
     for path in re.findall(r"\b(?:scripts|examples)/[\w/.]*\w", text):
         assert (ROOT / path).exists(), path
+
+
+def test_the_reference_is_that_of_the_code():
+    """If not, run scripts/write_api.py."""
+    script = runpy.run_path(str(ROOT / "scripts/write_api.py"))
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert reference == script["page"]()
+    assert not re.findall(r".*` \|  \|$", reference, re.MULTILINE), "a public name has no docstring"
+    for page in PAGES:
+        for module, names in re.findall(r"^from (cnn_raw\S*) import (.*)", page.read_text("utf-8"), re.M):
+            for name in names.split(", "):
+                assert inspect.ismodule(getattr(importlib.import_module(module), name, inspect)) or (
+                    f"| `{name}" in reference.partition(f"## {module}\n")[2].partition("\n## ")[0]
+                ), f"{page.name} shows {name}"

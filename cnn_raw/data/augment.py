@@ -14,6 +14,8 @@ from cnn_raw.errors import UserError
 
 @dataclass(frozen=True)
 class Augmentation:
+    """The recipe's random changes to a batch. Call it with (pixels, rows, epoch, seed)."""
+
     shift: float = 0.0  # up to this share of the side, in whole pixels; the edge fills the gap
     pad: int = 0  # a random crop of the image padded by this many reflected pixels
     flip: str = "none"  # left to right: "none", "random" or "alternating"

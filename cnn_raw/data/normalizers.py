@@ -63,6 +63,7 @@ class Normalizer(ABC):
 
     @classmethod
     def fit(cls, images: Split | np.ndarray) -> "Normalizer":
+        """The normalizer for these training images."""
         split = images if isinstance(images, Split) else Split(images, np.zeros(len(images)))
         return cls(*cls.statistics(split))
 
@@ -165,11 +166,13 @@ NORMALIZERS: dict[str, type[Normalizer]] = {
 
 
 def fit_normalizer(name: str, split: Split | np.ndarray) -> Normalizer:
+    """By the name that --normalize takes."""
     if name not in NORMALIZERS:
         raise UserError(f"there is no normalizer {name!r}; choose from {', '.join(NORMALIZERS)}")
     return NORMALIZERS[name].fit(split)
 
 
 def restore_normalizer(state: dict[str, Any]) -> Normalizer:
+    """The normalizer whose `state()` this is."""
     fields = dict(state)
     return NORMALIZERS[fields.pop("name")](**fields)

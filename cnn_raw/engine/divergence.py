@@ -16,6 +16,8 @@ from cnn_raw.errors import UserError
 
 
 class Diverged(UserError):
+    """The loss or a weight stopped being finite. The message names the step and the layer."""
+
     def __init__(self, step: int, epoch: int, place: str) -> None:
         super().__init__(
             f"training diverged at step {step} (epoch {epoch}): the first non-finite value is in {place}. "

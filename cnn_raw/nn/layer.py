@@ -28,6 +28,7 @@ class Layer(tf.Module):
         """Creates the variables for inputs like the sample batch `x`, in its dtype."""
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
+        """The formula. Random numbers come from `seed`, which is None in inference."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, x, *, training, seed)")
 
     @property
