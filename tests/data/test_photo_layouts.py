@@ -145,6 +145,25 @@ LAYOUTS = {
         photos("images/big_{pet}_{k}.png") | photos("annotations/trimaps/big_{pet}_{k}.png"),
         expected(("big_cat", "big_dog"), train=ALL),
     ),
+    "Oxford's pets, with their lists": (
+        photos("images/{pet}_{k}.png")
+        | {"annotations/list.txt": rows("#Image CLASS-ID SPECIES\n#ID: 1:2 ids", "{pet}_{k} {y} {third}")}
+        | {"annotations/test.txt": rows("", "{pet}_{k} {y} {third}", HELD), "images/cat_0.mat": "notes"},
+        WITH_TEST,
+    ),
+    "a stray array": (photos("{pet}_{k}.png") | {"cat_0.mat": "notes"}, WHOLE),
+    "a log of training": (
+        photos("{pet}/{k}.png") | {"train_log.csv": rows("epoch,loss", "{k},0.5", TRAIN)},
+        WHOLE,
+    ),
+    "two copies of the shards": (
+        photos("a_{third}/p{k}.png") | photos("b_{third}/p{k}.png") | {"t.csv": LABELS},
+        WHOLE,
+    ),
+    "classes named as labels are": (
+        photos("label_{y}/{half}.png"),
+        expected(("label_0", "label_1"), train=ALL),
+    ),
     "splits inside the classes": (photos("{pet}/{split}/p{k}.png"), WITH_TEST),
     "masks inside the classes": (
         photos("{pet}/images/p{k}.png") | dict.fromkeys(photos("{pet}/masks/p{k}.png"), BLACK),
@@ -299,6 +318,12 @@ DOUBTS = {
     "UTF-16": (
         photos("s{third}/p{k}.png") | {"t.csv": LABELS.encode("utf-16")},
         "t.csv is not UTF-8",
+        None,
+        None,
+    ),
+    "a set for segmentation": (
+        FLAT | photos("labels/m{k}.png"),
+        "'images', 'labels' could be classes",
         None,
         None,
     ),

@@ -186,3 +186,10 @@ def test_a_missing_extra_is_named(tmp_path, monkeypatch, module, message, write)
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UserError, match=message):
         load_dataset(tmp_path)
+
+
+def test_a_saturated_frame_does_not_change_the_scale(tmp_path):
+    write_as(
+        "tif", write_files(tmp_path, {"1/9.tif": np.full((16, 16), 65535, "u2")}), SCALES["12 bits"](LEVELS)
+    )
+    np.testing.assert_array_equal(load_dataset(tmp_path).train.images[:4, ..., 0], LEVELS)

@@ -26,7 +26,7 @@ from cnn_raw.data.limits import (
 from cnn_raw.data.readers.cache import scratch
 from cnn_raw.data.readers.files import spaced, split_named
 from cnn_raw.data.readers.labels import classes_in
-from cnn_raw.data.readers.reading import Damaged, Part, Reading, decoding, read_exactly, some
+from cnn_raw.data.readers.reading import Damaged, Part, Reading, decoding, open_bytes, read_exactly, some
 from cnn_raw.data.readers.values import ToPixels, Unflatten, flat_shape
 from cnn_raw.errors import UserError
 
@@ -88,7 +88,7 @@ def read_arrays(paths: list[Path], reading: Reading) -> Iterator[Part]:
 def contents(path: Path, stack: ExitStack, reading: Reading) -> dict[str, Opener]:
     """A file's arrays by name. The name is empty where the file's own has to speak for it."""
     if path.suffix.lower() == ".npy":
-        return {"": lambda: path.open("rb")}
+        return {"": partial(open_bytes, path)}
     if path.suffix.lower() == ".mat":
         return matlab_arrays(path, Path(stack.enter_context(scratch())), reading)
     with decoding(path, *ERRORS):
@@ -140,7 +140,7 @@ def matlab_arrays(path: Path, folder: Path, reading: Reading) -> dict[str, Opene
         if 10 in labels.tolist() and set(labels.tolist()) <= set(range(1, 11)):
             reading.note("the label 10 was read as the digit 0, as SVHN means it")
             np.save(folder / "y.npy", np.where(labels == 10, 0, labels))
-    return {name: partial(open, folder / f"{name}.npy", "rb") for name in shapes}
+    return {name: partial(open_bytes, folder / f"{name}.npy") for name in shapes}
 
 
 class StoredArray:

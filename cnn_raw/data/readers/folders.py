@@ -20,7 +20,9 @@ Ways: TypeAlias = dict[Way, Way]  # each whole way, and the end of it that is st
 # Names that are no classes
 IMAGES = re.compile(r"(?i)(jpe?g|png|raw|all)?[ _-]?(images?|imgs?|photos|pictures|data|jpe?g|png)")
 PART = re.compile(r"(?i)(.*[ _-])?(fold|part|shard|batch|chunk|split|images|imgs|set)([ _-]?\d+|[ _-][a-z])")
-MASKS = re.compile(r"(?i)(^|[ _.-])(masks?|seg|segmentations?|gt|ground.?truth|annotations|trimaps)(_\d)?$")
+MASKS = re.compile(
+    r"(?i)(^|[ _.-])(mask|seg|segmentation|gt|ground.?truth|label|annotation|trimap)s?((?<=mask)_\d)?$"
+)
 
 
 class Place(NamedTuple):
@@ -130,6 +132,10 @@ def pattern_of(root: Path, ways: Ways, known: set[str], reading: Reading) -> lis
     return ["class"]
 
 
+def is_no_class(name: str) -> bool:
+    return bool(PART.fullmatch(name) or IMAGES.fullmatch(name) or MASKS.match(name))
+
+
 def require_one_meaning(root: Path, rests: list[Way]) -> None:
     """The top folders are in doubt if their names speak of parts, or if the same names recur inside them."""
     tops = list(dict.fromkeys(rest[0] for rest in rests))
@@ -144,7 +150,7 @@ def require_one_meaning(root: Path, rests: list[Way]) -> None:
             f"in {root}, {twins[0]!r} could be a class, or a second version of the folders beside it; "
             f"remove one version or, if it is a class, give --layout class"
         )
-    counts, are_parts = Counter(name for _, name in pairs), len(tops) > 1 and all(map(PART.fullmatch, tops))
+    counts, are_parts = Counter(name for _, name in pairs), len(tops) > 1 and all(map(is_no_class, tops))
     inner = [name for name, count in counts.items() if name and (are_parts or min(count, len(counts)) > 1)]
     if inner:
         depth = next(rest.index(name, 1) for rest, name in second.items() if name == inner[0])

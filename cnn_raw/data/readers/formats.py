@@ -10,7 +10,7 @@ from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.readers import archives, arrays, label_tables, tables
 from cnn_raw.data.readers.cache import scratch
 from cnn_raw.data.readers.cifar import layout_of, read_cifar
-from cnn_raw.data.readers.files import has_receipt, split_named, users_files, walk
+from cnn_raw.data.readers.files import has_receipt, spaced, split_named, users_files, walk
 from cnn_raw.data.readers.idx import idx_files, read_idx
 from cnn_raw.data.readers.label_tables import Index, Listing, find_listings, photos_near, read_listing
 from cnn_raw.data.readers.parquet import read_parquet
@@ -82,17 +82,14 @@ def read_folder(root: Path, reading: Reading) -> Iterator[Part]:
     paths, others = list[str](), list[str]()
     for path in users_files(root):
         (paths if is_photo(path, reading) else others).append(path)
-    with_photos = set(map(Path, set(map(os.path.dirname, paths))))
-    homes = homes_of_data(others, reading)
+    homes = homes_of_data(others)
     folder, files = next(iter(homes.items()), (root, []))
-    only_strays = all(
+    with_photos = map(Path, set(map(os.path.dirname, paths)))
+    are_strays = all(
         folder.is_relative_to(f) or (not files and f.is_relative_to(folder)) for f in with_photos
     )
-    if (
-        homes
-        and only_strays
-        and not (files and paths and reading.layout != "plain" and find_listings(root, paths, others))
-    ):
+    may_be_listed = files and paths and reading.layout != "plain"
+    if homes and are_strays and not (may_be_listed and find_listings(root, paths, others)):
         if any(file.suffix.lower() == ".parquet" for file in files):
             return read_parquet(root, [Path(p) for p in others if p.lower().endswith(".parquet")], reading)
         if len(homes) > 1:
@@ -105,25 +102,28 @@ def read_folder(root: Path, reading: Reading) -> Iterator[Part]:
     return shape_photos(photos.copy, len(photos), root, reading)
 
 
-def homes_of_data(paths: list[str], reading: Reading) -> dict[Path, list[Path]]:
+def homes_of_data(paths: list[str]) -> dict[Path, list[Path]]:
     """The highest folders with training data, or else with any; and their files, but for CIFAR's and IDX."""
-    kinds = (
-        *tables.SUFFIXES[:4],
-        *((".npz",) if reading.layout == "plain" else (*arrays.SUFFIXES, ".parquet")),
-    )
-    folders = dict.fromkeys(map(os.path.dirname, paths))
-    whole: dict[Path, list[Path]] = {f: [] for f in map(Path, folders) if layout_of(f) or idx_files(f)}
     homes = defaultdict(list)
-    for file in (Path(path) for path in paths if path.lower().endswith(kinds)):
-        if not re.search("^comparison.csv|submission", file.name.lower()) and not has_receipt(file):
+    for file in map(Path, paths):
+        if is_data_file(file):
             homes[file.parent].append(file)
-    homes |= whole
+    folders = map(Path, dict.fromkeys(map(os.path.dirname, paths)))
+    homes |= {folder: [] for folder in folders if layout_of(folder) or idx_files(folder)}
     ranks = {
         folder: (bool(files) and all(split_named(f.name) != "train" for f in files), len(folder.parts))
         for folder, files in homes.items()
     }
     best = min(ranks.values(), default=None)
     return {folder: files for folder, files in homes.items() if ranks[folder] == best}
+
+
+def is_data_file(file: Path) -> bool:
+    name = spaced(file.name).lower()
+    if name.endswith((".npy", ".mat")):  # which may be anything, unless its name says what it is
+        return bool(split_named(name) or arrays.ROLES.keys() & re.findall("[a-z]+", name))
+    is_output = name == "comparison.csv" or "submission" in name or has_receipt(file)
+    return name.endswith((*tables.SUFFIXES[:4], ".npz", ".parquet")) and not is_output
 
 
 def read_files(files: list[Path], reading: Reading) -> Iterator[Part]:

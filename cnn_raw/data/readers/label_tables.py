@@ -1,5 +1,6 @@
 """Tables that name image files, with their labels, their splits or both. A bare list of names is one too."""
 
+import filecmp
 import json
 import os
 import re
@@ -81,6 +82,8 @@ class Listing:
                 paths = [p for p in paths if lies_in[folders[p]] == (split or "train")] or paths
                 paths = [p for p in paths if words.intersection(folders[p])] or paths
                 paths = [p for p in paths if p.endswith(cell)] or paths
+                if paths[1:] and all(filecmp.cmp(paths[0], p, shallow=False) for p in paths[1:]):
+                    paths = paths[:1]
             found.append(paths)
         return found
 
@@ -149,9 +152,11 @@ def read_listing(path: Path, index: Index) -> Listing | None:
     names = [cell_of(names, c) or str(c + 1) for c in range(max(width, column + 1))]
     columns = {name: [cell_of(row, c) for row in rows.values()] for c, name in enumerate(names)}
     table = Listing(path, index, list(rows), names[column], columns.pop(names[column]), columns)
-    repeats = any(len(set(cells)) < len(cells) for cells in columns.values())
-    if all(map(NUMBER.fullmatch, table.files)) and not repeats and not split_named(spaced(path.stem)):
-        return None  # 0,cat and 1,dog name classes
+    if all(map(NUMBER.fullmatch, table.files)):  # which may count epochs, or classes as in 0,cat and 1,dog
+        repeats = any(len(set(cells)) < len(cells) for cells in columns.values())
+        is_for_files = table.heading.isdecimal() or FILE.search(table.heading)
+        if not (is_for_files and (repeats or split_named(spaced(path.stem)))):
+            return None
     if long := [number for number, row in rows.items() if len(row) > width]:
         raise UserError(f"{path}, line {long[0]} has more than {width} cells; put quotes around each cell")
     return table

@@ -13,6 +13,7 @@ from cnn_raw.data.readers.files import first_split, spaced, split_named
 from cnn_raw.data.readers.folders import Place, places_of, without_masks_and_copies
 from cnn_raw.data.readers.label_tables import Listing, find_listings
 from cnn_raw.data.readers.labels import LABEL, spelling
+from cnn_raw.data.readers.photos import has_suffix
 from cnn_raw.data.readers.reading import Ambiguous, Photo, Reading, some
 from cnn_raw.data.readers.tables import number_in
 from cnn_raw.errors import UserError
@@ -147,10 +148,9 @@ def label_cells(table: Listing, lie_in: list[Place], reading: Reading, is_chosen
     if folders and not is_chosen:
         named = {name: cells for name, cells in columns.items() if LABEL.fullmatch(name)}
         for cells in (named or columns).values():  # one may spell the folders' classes, if only by number
-            pairs = {(cell, place.label) for cell, place in zip(cells, lie_in, strict=True) if place.label}
-            if len(pairs) == len(dict(pairs)) == len(folders):
+            if names := translation(cells, [place.label for place in lie_in]):
                 has_more = any(place.split and not place.label for place in lie_in)
-                return [*map(dict(pairs).get, cells, cells)] if has_more else None
+                return [*map(names.get, cells, cells)] if has_more else None
         texts = {name: cells for name, cells in columns.items() if None in map(number_in, set(cells) - {""})}
         columns = named or texts
         if columns and (not named or any(map(folders.intersection, named.values()))):
@@ -158,8 +158,18 @@ def label_cells(table: Listing, lie_in: list[Place], reading: Reading, is_chosen
                 f"the classes could be the folders {some(sorted(folders), 3)} (--layout class) or, "
                 f"in {table.path}, {some(list(columns))} (--label_column {next(iter(columns))})"
             )
+    if len(columns) > 1 and not any(map(LABEL.fullmatch, columns)):  # one may number the classes in the names
+        in_names = list(map(class_in_name, table.files))
+        if all(in_names) and any(translation(cells, in_names) for cells in columns.values()):
+            return in_names
     heading = labels.label_column(columns, reading, table.path)
     return columns[heading] if heading else None
+
+
+def translation(cells: list[str], names: list[str]) -> dict[str, str]:
+    """cell -> name, if the two part the rows into the same classes. Rows with no name do not count."""
+    pairs = {(cell, name) for cell, name in zip(cells, names, strict=True) if name}
+    return dict(pairs) if len(pairs) == len(dict(pairs)) == len({name for _, name in pairs}) else {}
 
 
 def possible_labels(columns: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -182,10 +192,14 @@ def possible_labels(columns: dict[str, list[str]]) -> dict[str, list[str]]:
     return {name: cells for name, cells in columns.items() if could_be(name, len(cells))}
 
 
+def class_in_name(path: str) -> str:
+    match = CLASS_IN_NAME.fullmatch(Path(path).stem if has_suffix(path) else Path(path).name)
+    return match[1] or match[2] if match else ""
+
+
 def with_file_names(places: Places, reading: Reading) -> Places | None:
     """As in cat.7.jpg. A held-out split whose names hold none of the classes stays unlabelled."""
-    matches = {path: CLASS_IN_NAME.fullmatch(Path(path).stem) for path in places}
-    names = {path: match[1] or match[2] if match else "" for path, match in matches.items()}
+    names = {path: class_in_name(path) for path in places}
     first = min((place.split for place in places.values()), key=SPLITS.index, default="")
     counts = Counter(name for path, name in names.items() if places[path].split == first)
     if reading.layout != "names" and not set(map(spelling, counts)) <= set(map(spelling, reading.classes)):

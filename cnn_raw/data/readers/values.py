@@ -17,14 +17,16 @@ def extremes(image: np.ndarray) -> list[float]:
     values = np.sort(image[(np.abs(image) < 1e30) & (image != -9999)])  # maps mark a gap with such values
     if not values.size:
         return []
-    few = min(1 + values.size // 10_000, (values.size - 1) // 2)
+    few = min(3 + values.size // 10_000, (values.size - 1) // 2)
     return [*map(float, values[[0, -1, few, -1 - few]]), values.dtype.kind == "f" and (values % 1).any()]
 
 
 def fit_range(images: Iterable[list[float]]) -> Range:
     """One range that holds every image but for stray values, from the `extremes` of each."""
     ends = np.array([image for image in images if image] or [[0] * 5], float)
-    low, high = ends[:, 2].min(), ends[:, 3].max()
+    varied = ends[ends[:, 2] < ends[:, 3]]  # a blank frame is one value, and may be a stray one
+    core = varied if len(varied) > len(ends) / 2 else ends
+    low, high = core[:, 2].min(), core[:, 3].max()
     margin = (high - low) / 10 or np.inf
     kept = ends[:, :4][(ends[:, :4] >= low - margin) & (ends[:, :4] <= high + margin)]
     low, high = float(kept.min()), float(kept.max())
