@@ -26,12 +26,12 @@ USUAL = {"cifar_python": 60_000, "cifar_binary": 60_000, "idx": 70_000, "csv": 4
 USUAL |= {"photos": 1_000, "small_pngs": 10_000, "label_table": 10_000, "deep_pngs": 10_000}
 USUAL |= {"packed_csv": 36_000, "npy": 60_000, "mat": 26_000, "parquet": 10_000, "heic": 100, "bands": 2_700}
 LOAD = """
-import re, sys, time
+import os, re, sys, time
 from cnn_raw.data import load_dataset
-start, cpu = time.perf_counter(), time.process_time()
+start, cpu = time.perf_counter(), sum(os.times()[:4])
 load_dataset(sys.argv[1]).fingerprint()
-seconds, cpu = time.perf_counter() - start, time.process_time() - cpu
-print(seconds, cpu / seconds, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)
+seconds, cpu = time.perf_counter() - start, sum(os.times()[:4]) - cpu
+print(seconds, cpu, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024)
 """
 
 
@@ -108,15 +108,15 @@ def main() -> None:
     parser.add_argument("--reader", choices=USUAL, help="this one alone")
     parser.add_argument("--scales", type=int, nargs="+", default=[1, 10])
     arguments = parser.parse_args()
-    print("| Reader | Images | First load, s | Cores busy | Peak MB | Cached, s |\n" + "| --- " * 6 + "|")
+    print("| Reader | Images | First load, s | CPU, s | Peak MB | Cached, s |\n" + "| --- " * 6 + "|")
     for reader in [arguments.reader] if arguments.reader else USUAL:
         for count in (USUAL[reader] * scale for scale in arguments.scales):
             with tempfile.TemporaryDirectory() as home:
                 source = write(reader, Path(home) / "data", count)
                 time.sleep(SETTLE_SECONDS)
-                (first, cores, peak), (cached, _, _) = load(source, home), load(source, home)
+                (first, cpu, peak), (cached, _, _) = load(source, home), load(source, home)
             print(
-                f"| {reader} | {count:,} | {first:.2f} | {cores:.1f} | {peak:.0f} | {cached:.3f} |",
+                f"| {reader} | {count:,} | {first:.2f} | {cpu:.1f} | {peak:.0f} | {cached:.3f} |",
                 flush=True,
             )
 

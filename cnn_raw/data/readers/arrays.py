@@ -15,14 +15,9 @@ from typing import IO
 
 import numpy as np
 
+from cnn_raw.data import limits
 from cnn_raw.data.dataset import SPLITS
-from cnn_raw.data.limits import (
-    MAX_UNPACKED_BYTES,
-    MAX_WHOLE_BYTES,
-    block_rows,
-    require_at_most,
-    require_images,
-)
+from cnn_raw.data.limits import block_rows, require_at_most, require_images
 from cnn_raw.data.readers.cache import scratch
 from cnn_raw.data.readers.files import spaced, split_named
 from cnn_raw.data.readers.labels import classes_in
@@ -31,9 +26,8 @@ from cnn_raw.data.readers.values import ToPixels, Unflatten, flat_shape
 from cnn_raw.errors import UserError
 
 SUFFIXES = (".npz", ".npy", ".mat")
-ROLES = dict.fromkeys(("x", "images", "imgs", "data"), "x") | dict.fromkeys(
-    ("y", "labels", "label", "targets"), "y"
-)
+ROLES = dict.fromkeys(("x", "images", "imgs", "data"), "x")
+ROLES |= dict.fromkeys(("y", "labels", "label", "targets"), "y")
 ERRORS = (ValueError, TypeError, SyntaxError, RuntimeError, OverflowError, tokenize.TokenError)
 # It runs in a process of its own, as SciPy crashes on some damaged files.
 FROM_MATLAB = """
@@ -93,10 +87,7 @@ def contents(path: Path, stack: ExitStack, reading: Reading) -> dict[str, Opener
         return matlab_arrays(path, Path(stack.enter_context(scratch())), reading)
     with decoding(path, *ERRORS):
         archive = stack.enter_context(zipfile.ZipFile(path))
-    return {
-        re.sub(r"^arr_0(?=\.npy$)|\.npy$", "", name): partial(archive.open, name)
-        for name in archive.namelist()
-    }
+    return {re.sub(r"(^arr_0)?\.npy$", "", name): partial(archive.open, name) for name in archive.namelist()}
 
 
 def roles_of(members: list[tuple[Path, str]], reading: Reading) -> dict[tuple[str, str], tuple[Path, str]]:
@@ -114,10 +105,8 @@ def roles_of(members: list[tuple[Path, str]], reading: Reading) -> dict[tuple[st
         if not kinds or has_more or (not split and len(in_files) > 1 and "train" in in_files.values()):
             reading.note(f"the array {name or path.name!r} was not used")
         elif (other := roles.setdefault((max(kinds), split or "train"), (path, name))) != (path, name):
-            both = [f"{file.name} {inside}".strip() for file, inside in (other, (path, name))]
-            raise UserError(
-                f"{path.parent} has two arrays for {max(kinds)}_{split or 'train'}: {some(both)}; keep one"
-            )
+            both = some([f"{file} {inside}".strip() for file, inside in (other, (path, name))])
+            raise UserError(f"there are two arrays for {max(kinds)}_{split or 'train'}: {both}; keep one")
     return roles
 
 
@@ -130,10 +119,9 @@ def matlab_arrays(path: Path, folder: Path, reading: Reading) -> dict[str, Opene
         shapes = {name: shape for name, shape, _ in matlab.whosmat(path) if name in ("X", "y")}
     if len(shapes.get("X", ())) != 4:
         raise UserError(f"{path} has no images X of [H, W, C, N], as SVHN's files do; save it as an .npz")
-    require_at_most(sum(map(math.prod, shapes.values())), MAX_WHOLE_BYTES, f"values in {path}")
-    if subprocess.run(
-        [sys.executable, "-c", FROM_MATLAB, path.absolute(), *shapes], cwd=folder, capture_output=True
-    ).returncode:
+    require_at_most(sum(map(math.prod, shapes.values())), limits.MAX_WHOLE_BYTES, f"values in {path}")
+    command = [sys.executable, "-c", FROM_MATLAB, str(path.absolute()), *shapes]
+    if subprocess.run(command, cwd=folder, capture_output=True).returncode:
         raise Damaged(path, "SciPy cannot read it")
     if "y" in shapes and shapes["X"][:3] == (32, 32, 3):
         labels = np.load(folder / "y.npy")
@@ -158,7 +146,7 @@ class StoredArray:
             if not self.shape or min(*self.shape, self.dtype.itemsize) < 1:
                 raise UserError(f"{self.title} has the shape {list(self.shape)}; give one row an image")
         self.bytes = math.prod(self.shape) * self.dtype.itemsize
-        require_at_most(self.bytes, MAX_UNPACKED_BYTES, f"bytes of {self.title}")
+        require_at_most(self.bytes, limits.MAX_UNPACKED_BYTES, f"bytes of {self.title}")
 
     @contextmanager
     def values(self) -> Iterator[IO[bytes]]:
@@ -173,7 +161,7 @@ class StoredArray:
 
     def whole(self) -> np.ndarray:
         require_at_most(
-            self.bytes, MAX_WHOLE_BYTES, f"bytes of {self.title}", "save it in C order, or in part"
+            self.bytes, limits.MAX_WHOLE_BYTES, f"bytes of {self.title}", "save it in C order, or in part"
         )
         with self.values() as file:
             flat = np.frombuffer(read_exactly(file, self.bytes), self.dtype)

@@ -22,7 +22,7 @@ from cnn_raw.data.limits import MAX_CLASSES, MAX_IMAGES, require_at_most
 from cnn_raw.data.readers.reading import STREAM_ERRORS, Findings, Part, Reading
 from cnn_raw.errors import UserError
 
-VERSION = 2  # raise it when a reader starts to give other pixels for the same file
+VERSION = 3  # raise it when a reader starts to give other pixels for the same file
 DAY = 24 * 3600
 KEEP_DAYS = 30
 # File times can be as coarse as two seconds, so a file this young may change again without a sign.

@@ -23,6 +23,7 @@ def split_named(name: str) -> str | None:
 
 
 def first_split(names: Iterable[str]) -> str:
+    """The split that the first such name speaks of, if any."""
     return next(filter(None, map(split_named, names)), "")
 
 

@@ -20,6 +20,8 @@ from cnn_raw.errors import UserError
 
 @dataclass(frozen=True)
 class Inputs:
+    """Images to classify, in the order given, as `read_inputs` returns them."""
+
     names: list[str]  # a photo's path, or file:N for the N-th image of a table or array, from 1
     images: np.ndarray  # uint8 [N, H, W, C]
     notes: list[str]  # what was done to the images on the way in
@@ -29,7 +31,7 @@ class Inputs:
 def read_inputs(
     paths: Sequence[Path | str], shape: Shape, framing: Framing | None = None, **settings: Any
 ) -> Inputs:
-    """Keeps the order of `paths`; within a folder, img2 comes before img10. Labels are not read."""
+    """Reads images to classify, and no labels. It keeps the order of `paths`; img2 comes before img10."""
     reading = Reading((shape[0], shape[1]), channels=shape[2], framing=framing, labelled=False, **settings)
     files = [file for path in paths for file in files_at(Path(path).expanduser(), reading)]
     names, blocks = [], []

@@ -52,21 +52,13 @@ def with_pixels(chosen: Dataset, outline: Decoded, source: str | Path, reading: 
     rows = np.unique(np.concatenate([split.rows for split in splits.values()]))
     positions = np.delete(np.arange(len(outline.images) + len(outline.found.skipped)), outline.found.skipped)
     part = read(source, replace(reading, only=frozenset(positions[rows].tolist())))
-    if not np.array_equal(
-        np.take(part.class_names, part.images.labels),
-        np.take(outline.class_names, outline.images.labels[rows]),
-    ):
+    before = np.take(outline.class_names, outline.images.labels[rows])
+    if not np.array_equal(np.take(part.class_names, part.images.labels), before):
         raise UserError(f"{source} changed while it was read; try again")
-    real: dict[str, Any] = {
-        name: Split(part.images.pixels, s.labels, np.searchsorted(rows, s.rows)) for name, s in splits.items()
-    }
-    notes = tuple(dict.fromkeys((*chosen.notes, *part.found.notes)))
+    real: dict[str, Any] = {"notes": tuple(dict.fromkeys((*chosen.notes, *part.found.notes)))}
+    real |= {n: Split(part.images.pixels, s.labels, np.searchsorted(rows, s.rows)) for n, s in splits.items()}
     return replace(
-        chosen,
-        **real,
-        notes=notes,
-        pixel_range=part.found.pixel_range,
-        resized_photos=part.found.resized_photos,
+        chosen, **real, pixel_range=part.found.pixel_range, resized_photos=part.found.resized_photos
     )
 
 

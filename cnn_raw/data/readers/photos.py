@@ -63,10 +63,8 @@ def is_deep_colour(image: Any) -> bool:
 
 def deep_colour(image: Any, file: IO[bytes]) -> np.ndarray:
     """Pillow keeps the high byte of 16-bit colour. Told the other byte order, it keeps the low one."""
-    high, again = (
-        np.asarray(ImageOps.exif_transpose(image), np.uint16),
-        Image.open(file, formats=[image.format]),
-    )
+    high = np.asarray(ImageOps.exif_transpose(image), np.uint16)
+    again = Image.open(file, formats=[image.format])
     other = "RGB;16L" if "RGB;16B" in repr(again.tile[0].args) else "RGB;16B"
     again.tile = [
         tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
@@ -91,7 +89,7 @@ def has_bands(tiff: Any) -> bool:
 
 def bands(file: IO[bytes]) -> np.ndarray:
     file.seek(0)
-    with optional("tifffile", "tiff", "TIFFs of many bands").TiffFile(file) as tiff:
+    with optional("tifffile", "tiff", "a TIFF that may have many bands").TiffFile(file) as tiff:
         first = tiff.pages.first
         pages = [page for page in islice(tiff.pages, MAX_CHANNELS + 1) if page.shape == first.shape]
         require_at_most(len(pages) * first.samplesperpixel, MAX_CHANNELS, "bands", "save fewer")

@@ -2,37 +2,26 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import groupby, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnn_raw.data.dataset import Shape
+from cnn_raw.data.dataset import SPLITS, Shape
 from cnn_raw.data.limits import block_rows, require_images
-from cnn_raw.data.readers import labels
+from cnn_raw.data.readers import labels, tables
 from cnn_raw.data.readers.files import natural
 from cnn_raw.data.readers.labels import LABEL
 from cnn_raw.data.readers.reading import Part, Reading, some
-from cnn_raw.data.readers.tables import (
-    SEPARATORS,
-    cells_of,
-    first_lines,
-    is_count,
-    number_in,
-    numbered_lines,
-    usual_width,
-)
+from cnn_raw.data.readers.tables import cells_of, is_count, number_in, numbered_lines, usual_width
 from cnn_raw.data.readers.values import ToPixels, Unflatten, flat_shape
 from cnn_raw.errors import UserError
 
 INDEX = re.compile(r"|unnamed.*|index|idx|row|(image|img|row)?[ _]?id|file ?_?name", re.IGNORECASE)
-ID = re.compile(
-    r"(.*[ _]|image|img|row|file|sample|u)?(id|name)|id[ _].*|file|image|path|key|index|idx|row",
-    re.IGNORECASE,
-)
+ID = re.compile(r"(?i)(.*[ _]|image|img|row|file|sample|u)?(id|name)|id[ _].*|file|image|path|key|index|row")
 PACKED = re.compile(r'["\[ ]*([-+.0-9e]+[\s,\[\]]+){8}')  # the start of a cell of many numbers
 DECIMAL_COMMA = re.compile(r",(?<=[0-9],)(?=[0-9])")
 BRACKETS = str.maketrans('[],"', "    ")
@@ -51,42 +40,31 @@ class Rows(NamedTuple):
 def read_csv(path: Path, reading: Reading, split: str = "train") -> Iterator[Part]:
     table = PixelTable(path, reading)
 
-    def splits_of(rows: Rows) -> list[str]:
+    def splits_of(rows: Rows) -> np.ndarray:
         if table.split is None or not reading.labelled:
-            return [split] * len(rows.lines)
-        heading, place = table.header[table.split], partial(table.row_place, rows.lines, table.split)
-        return labels.splits_in(heading, rows.texts[table.split], place)
+            return np.full(len(rows.lines), split)
+        place = table.places(rows.lines, table.split)
+        return np.array(labels.splits_in(table.header[table.split], rows.texts[table.split], place))
 
     def training_values() -> Iterator[np.ndarray]:
         for rows in table.blocks():
-            if (kept := np.equal(splits_of(rows), split) | (not reading.for_training)).any():
+            if (kept := (splits_of(rows) == split) | (not reading.for_training)).any():
                 yield rows.values[kept]
 
-    to_pixels, unflatten = (
-        ToPixels(training_values, reading, split == "train"),
-        Unflatten(table.shape, reading),
-    )
-    all_names, all_lines = [], []
+    to_pixels = ToPixels(training_values, reading, training=split == "train")
+    unflatten, all_names, all_lines = Unflatten(table.shape, reading), [], []
     for rows in table.blocks():
-        images, names, start = (
-            unflatten(to_pixels(rows.values, partial(table.pixel_place, rows.lines))),
-            [],
-            0,
-        )
+        images = unflatten(to_pixels(rows.values, partial(table.pixel_place, rows.lines)))
+        names, splits = [""] * len(images), splits_of(rows)
         if table.label is not None and reading.labelled:
-            names = labels.classes_in(
-                rows.texts[table.label], partial(table.row_place, rows.lines, table.label)
-            )
-            all_names += names
-            all_lines += rows.lines
+            names = labels.classes_in(rows.texts[table.label], table.places(rows.lines, table.label))
         if table.id is not None and not reading.labelled:
-            reading.found.id_column = reading.found.id_column or table.header[table.id]
+            reading.found.id_column = table.header[table.id]
             reading.found.ids += rows.texts[table.id]
-        for its_split, members in groupby(splits_of(rows)):
-            end = start + len(list(members))
-            yield Part(its_split, images[start:end], np.array(names[start:end]))
-            start = end
-    labels.require_no_slip(all_names, partial(table.row_place, all_lines, table.label or 0))
+        all_names += names
+        all_lines += rows.lines
+        yield from (Part(s, images[splits == s], np.array(names)[splits == s]) for s in SPLITS if s in splits)
+    labels.require_no_slip(all_names, table.places(all_lines, table.label or 0))
 
 
 class PixelTable:
@@ -104,12 +82,11 @@ class PixelTable:
         if not pixels:  # no header, or one that gives every column the same kind of name
             pixels = [c for c in range(self.width) if any(c < len(row) and row[c] for row in rows)]
             pixels = list(range(pixels[0], self.width)) if pixels else []
-        shape = named_shape([self.header[c] for c in pixels] if self.header else []) or flat_shape(
+        shape = named_shape([self.header[c] for c in pixels if self.header]) or flat_shape(
             len(pixels), reading
         )
-        if self.label is None and (
-            shape is None or (reading.labelled and flat_shape(len(pixels) - 1, reading))
-        ):
+        has_one_more = shape is None or (reading.labelled and flat_shape(len(pixels) - 1, reading))
+        if self.label is None and has_one_more:
             counted = [row[pixels[0]] for row in rows if pixels and len(row) > pixels[0]]
             if is_count(counted) and flat_shape(len(pixels) - 2, reading):
                 pixels = pixels[1:]
@@ -135,10 +112,12 @@ class PixelTable:
 
     def read_head(self) -> list[list[str]]:
         """Finds the separator and the header, and gives the first rows. A title above them is passed over."""
-        lines = first_lines(self.path, 64)
+        lines = tables.first_lines(self.path, 64)
         line = re.sub('"[^"]*"', "", sorted(lines.values(), key=len)[len(lines) * 3 // 4]) if lines else ","
-        most = max(map(line.count, SEPARATORS[:-1]))
-        self.separator = next((mark for mark in SEPARATORS[:-1] if line.count(mark) >= max(1, most / 2)), " ")
+        counts = {mark: line.count(mark) for mark in tables.SEPARATORS.strip(" ")}
+        self.separator = next(
+            (mark for mark, n in counts.items() if n >= max(1, max(counts.values()) / 2)), " "
+        )
         rows = {number: cells_of(line.lstrip("#"), self.separator) for number, line in lines.items()}
         width = usual_width(rows.values())
         for number, cells in list(rows.items()):
@@ -164,20 +143,16 @@ class PixelTable:
         unpacked = [cells_of(self.unpacked(lines[number]), self.separator) for number in rows]
         names = self.header or [str(c + 1) for c in range(usual_width(rows.values()))]
         count = usual_width(unpacked) - usual_width(rows.values()) + 1
-        self.header = [
-            *names[: self.packed],
-            *(f"pixel {k}" for k in range(count)),
-            *names[self.packed + 1 :],
-        ]
+        self.header = names[: self.packed] + [f"pixel {k}" for k in range(count)] + names[self.packed + 1 :]
         return unpacked
 
     def unpacked(self, line: str) -> str:
         """The line with a column for each number of its packed cell."""
-        cells = cells_of(line, self.separator)
-        if self.packed is None or cells == self.written_header:
+        cells, join = cells_of(line, self.separator), self.separator.join
+        if cells == self.written_header:
             return line
-        return self.separator.join(
-            self.separator.join(cell.translate(BRACKETS).split())
+        return join(
+            join(cell.translate(BRACKETS).split())
             if c == self.packed
             else '"' + cell.replace('"', '""') + '"'
             for c, cell in enumerate(cells)
@@ -299,17 +274,14 @@ class PixelTable:
         return Rows(numbers, np.array(rows), others)
 
     def title(self, column: int) -> str:
-        if self.packed is not None and column < len(self.header):
-            return repr(self.header[column][:40])
-        return f"column {column + 1}" + (
-            f" ({self.header[column][:40]!r})" if column < len(self.header) else ""
-        )
+        name = f" ({self.header[column][:40]!r})" if column < len(self.header) else ""
+        return f"column {column + 1}{name}" if self.packed is None else f"a column{name}"
 
     def place(self, line: int, column: int) -> str:
         return f"{self.path}, line {line}, {self.title(column)}"
 
-    def row_place(self, lines: list[int], column: int, row: int) -> str:
-        return self.place(lines[row], column)
+    def places(self, lines: list[int], column: int) -> Callable[[int], str]:
+        return lambda row: self.place(lines[row], column)
 
     def pixel_place(self, lines: list[int], row: int, pixel: int) -> str:
         return self.place(lines[row], self.pixels[pixel])

@@ -58,38 +58,26 @@ def shape_photos(photos: Photos, count: int, where: object, reading: Reading) ->
         for split, members in groupby(photos(), lambda photo: photo.split):
             yield blanks(split, np.array([photo.label for photo in members]))
         return
-    shape = (
-        (*reading.size, reading.channels)
-        if reading.size and reading.channels
-        else survey(photos, count, reading)
-    )
+    shape = survey(photos, count, reading)
     shape = (1, 1, shape[2]) if labels_only else shape  # they are decoded only to find the bad ones
     count = len(reading.only or ()) or count
     require_images(count, shape, where)
     wanted = (photo for i, photo in enumerate(photos()) if not reading.only or i in reading.only)
-    bad, changes, position = [], Counter[tuple[str, ...]](), 0
-    for block in on_all_cores(
-        partial(pixels_of, shape=shape, reading=reading), wanted, block_rows(shape), count
-    ):
+    read, bad = partial(pixels_of, shape=shape, reading=reading), list[str]()
+    changes = Counter[tuple[str, ...]]()
+    for block in on_all_cores(read, wanted, block_rows(shape), count):
         good = []
         for photo, result in block:
-            if isinstance(result, MissingExtra) and not reading.skip_bad:
-                raise UserError(f"{photo.name!r}: {result}") from result
             if isinstance(result, Exception):
+                reading.found.skipped.append(changes.total() + len(bad))
                 cause = getattr(result, "strerror", None) or " ".join(str(result).split())[:120]
                 bad.append(f"{photo.name!r} ({cause or type(result).__name__})")
-                reading.found.skipped.append(position)
             else:
                 good.append((photo.split, result[0], photo.label))
                 changes[result[1]] += 1
-            position += 1
         for split, rows in groupby(good, lambda row: row[0]):
-            _, images, labels = zip(*rows, strict=True)
-            yield (
-                blanks(split, np.array(labels))
-                if labels_only
-                else Part(split, np.stack(images), np.array(labels))
-            )
+            _, images, labels = map(np.array, zip(*rows, strict=True))
+            yield blanks(split, labels) if labels_only else Part(split, images, labels)
     for done, changed in changes.items():
         if done:
             reading.note(f"{changed:,} of {count:,} images {', '.join(done)} to match the training data")
@@ -113,6 +101,8 @@ def survey(photos: Photos, count: int, reading: Reading) -> Shape:
 
     Small images of one size keep it. Others get at most 64 pixels a side. Grey only if all are grey.
     """
+    if reading.size and reading.channels:
+        return (*reading.size, reading.channels)
 
     def of_training(read: Callable[..., Any], every: int = 1) -> list[Any]:
         _, training = next(groupby(photos(), lambda photo: photo.split))
@@ -152,6 +142,8 @@ def on_all_cores(
     def attempt(photo: Photo) -> tuple[Photo, Any]:
         try:
             return photo, read(photo)
+        except MissingExtra as error:
+            raise UserError(f"{photo.name!r}: {error}") from None
         except Exception as error:  # Pillow's decoders raise a dozen types
             return photo, error
 
@@ -159,9 +151,7 @@ def on_all_cores(
     bar = tqdm(desc="Decoding", total=total, unit=" images", leave=False, disable=None, delay=1)
     with bar, ThreadPoolExecutor(cores()) as pool:
         while block := list(islice(photos, step)):
-            size = max(
-                1, len(block) // (8 * cores())
-            )  # handing over one small file costs as much as reading it
+            size = 1 + len(block) // (16 * cores())  # handing over a small file costs as much as reading it
             shares = [block[i : i + size] for i in range(0, len(block), size)]
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # of odd metadata, which changes no pixel
