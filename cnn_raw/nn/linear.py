@@ -76,6 +76,8 @@ class DepthwiseConv2D(Conv2D):
 
 def convolve(x: tf.Tensor, w: tf.Tensor, stride: int, padding: Padding, groups: int) -> tf.Tensor:
     """Groups go one by one, since on a CPU TensorFlow's grouped convolution has gradients in float32 only."""
+    if x.shape[0] == 1 and tf.executing_eagerly():  # without AVX-512, oneDNN is 100 times as fast on two
+        return convolve(tf.concat([x, x], 0), w, stride, padding, groups)[:1]
     edges = padding if isinstance(padding, str) else margins(x, w.shape[0], stride, padding)
     if groups == 1:
         return tf.nn.conv2d(x, w, stride, edges)

@@ -17,7 +17,7 @@ FIXED_PRESETS = (
     "raw", "leaky", "augmented", "vgg", "all_conv", "fast_digits", "fast_small", "fast", "fast_large",
     "resnet20",
 )  # fmt: skip
-PRESETS = FIXED_PRESETS  # and those that take settings of their own
+PRESETS = (*FIXED_PRESETS, "finetune")  # which takes settings of its own
 
 
 def preset_home(name: str) -> str:

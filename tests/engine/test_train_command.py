@@ -9,7 +9,7 @@ import tiny
 
 from cnn_raw import fit, load_run, optim, preset
 from cnn_raw.errors import UserError
-from cnn_raw.recipes import PRESETS
+from cnn_raw.recipes.references import FIXED_PRESETS
 from cnn_raw.recipes.saving import save_recipe
 from cnn_raw.train import main
 
@@ -187,7 +187,7 @@ def test_a_notebooks_recipe_reopens_when_it_is_given_again():
     assert len(fit(recipe.replace(epochs=2), "run", resume=True).history) == 2
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", FIXED_PRESETS)
 def test_a_built_in_recipe_needs_no_trust(name):
     fields, files = save_recipe(preset(name).replace(schedule=optim.cosine))
     assert not files and "python:" not in json.dumps(fields)

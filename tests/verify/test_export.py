@@ -16,7 +16,7 @@ from cnn_raw.engine.build import build_model
 from cnn_raw.errors import UserError
 from cnn_raw.experiment import export as exporting
 from cnn_raw.experiment.export import export_run
-from cnn_raw.recipes import PRESETS
+from cnn_raw.recipes.references import FIXED_PRESETS
 
 NAMES = ("<script>", "=1+1", "猫")
 
@@ -82,7 +82,7 @@ def with_layers(*layers, **fields):
     return Recipe(lambda classes: nn.Sequential(*layers, nn.Flatten(), nn.Dense(classes)), **fields)
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", FIXED_PRESETS)
 def test_every_preset_exports(name, kind, tmp_path):
     assert_exports(preset(name), kind, tmp_path / "model")
 
