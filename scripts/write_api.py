@@ -25,6 +25,7 @@ PUBLIC = {  # module: its names, or None for all that it exports
     "cnn_raw.engine.divergence": ["Diverged"],
     "cnn_raw.errors": ["UserError"],
     "cnn_raw.analysis.checks": ["check_recipe"],
+    "cnn_raw.analysis.comparison": ["plot_runs"],
     "cnn_raw.analysis.evaluation": ["evaluate_run"],
     "cnn_raw.analysis.prediction": ["predict_files"],
     "cnn_raw.analysis.report_page": ["write_report"],
@@ -85,7 +86,7 @@ def rows(name: str, thing: object) -> Iterator[str]:
 
 
 def lines() -> Iterator[str]:
-    yield "# Reference\n\nEvery public name. Images are `[N, H, W, C]`, and filters `[height, width, in, out]`."
+    yield "# Reference\n\nEvery public name. Images are `[N, H, W, C]`, and filters `[H, W, in, out]`."
     yield "`python scripts/write_api.py` writes this page from the code."
     for home, names in PUBLIC.items():
         module = importlib.import_module(home)

@@ -94,7 +94,12 @@ def add_machine_flags(parser: Parser, *, training: bool = False) -> None:
     """--device and --kernels; for training, --replicas and --eager too."""
     add = parser.add_argument
     add("--device", type=device, default="auto", help="auto (a GPU if there is one), cpu, gpu or gpu:N")
-    add("--kernels", choices=("auto", "plain"), default="auto", help="plain turns the fast CPU kernels off")
+    add(
+        "--kernels",
+        choices=("auto", "plain", "xla"),
+        default="auto",
+        help="auto: fast on a CPU, xla on a GPU",
+    )
     if training:
         add("--replicas", type=positive, metavar="N", help="split each batch over N devices (default: 1)")
         add("--eager", action="store_true", help="run uncompiled, so that a debugger stops inside a layer")

@@ -33,7 +33,7 @@ class Augmentation:
         """Pixels in 0..255 -> float32 pixels in 0..255. `rows` [N] are the examples' places in the data."""
         pixels = tf.convert_to_tensor(pixels)
         _, height, width, _ = pixels.shape
-        u = tf.unstack(tf.random.stateless_uniform([15, tf.shape(pixels)[0]], seed, -1, 1))  # each [N]
+        u = tf.unstack(uniform([15, tf.shape(pixels)[0]], seed))  # each [N]
         if self.flip != "none":
             pixels = flip(pixels, alternate(rows, epoch) if self.flip == "alternating" else u[0] < 0, axis=2)
         if self.vertical_flip:
@@ -68,6 +68,12 @@ class Augmentation:
         area = self.crop + (1 - self.crop) * (size + 1) / 2
         stretch = tf.minimum(4 / 3, 1 / area) ** shape
         return tf.sqrt(area / stretch), tf.sqrt(area * stretch)
+
+
+def uniform(shape: list, seed: tf.Tensor) -> tf.Tensor:
+    """Floats in -1..1, from 23 random bits each. XLA would draw other floats, but draws the same bits."""
+    bits = tf.random.stateless_uniform(shape, seed, None, None, tf.uint32)
+    return tf.cast(tf.bitwise.bitwise_and(bits, 2**23 - 1), tf.float32) / 2**22 - 1
 
 
 def flip(x: tf.Tensor, chosen: tf.Tensor, axis: int) -> tf.Tensor:

@@ -4,9 +4,11 @@ import contextlib
 import functools
 import os
 import re
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -14,7 +16,9 @@ import tensorflow as tf
 from cnn_raw import kernels as fast_kernels
 from cnn_raw import startup
 from cnn_raw.engine import replicas as distribution
+from cnn_raw.engine import xla
 from cnn_raw.errors import UserError
+from cnn_raw.text import notify
 
 HOST = "/CPU:0"
 TOO_LATE = (
@@ -30,10 +34,11 @@ class Machine:
     eager: bool = False
     strategy: tf.distribute.Strategy | None = None
     late: bool = False  # TensorFlow splits each operation over its threads, which changes the rounding
+    xla: bool = False
 
     @property
     def kernels(self) -> str:
-        return "fast" if self.fast else "plain"
+        return "fast" if self.fast else "xla" if self.xla else "plain"
 
     @property
     def is_chief(self) -> bool:
@@ -51,7 +56,9 @@ class Machine:
         return self.strategy.scope() if self.strategy else tf.device(self.device)
 
     def accelerate(self, function: Callable) -> Callable:
-        """`function` under the fast kernels, where this machine uses them."""
+        """`function` under the fast kernels or XLA, where this machine uses them."""
+        if self.xla:
+            return xla.accelerate(function, self.device)
         return fast_kernels.accelerate(function) if self.fast else function
 
     def compile(
@@ -114,13 +121,18 @@ def choose_machine(
 
     `training` is the precision to train in, or None for inference, which ignores TF_CONFIG.
     """
-    if kernels not in ("auto", "plain"):
-        raise UserError(f"kernels must be auto or plain, not {kernels!r}")
+    if kernels not in ("auto", "plain", "xla"):
+        raise UserError(f"kernels must be auto, plain or xla, not {kernels!r}")
     if type(replicas) is not int or not 1 <= replicas <= 64:
         raise UserError(f"replicas must be a whole number from 1 to 64, not {replicas!r}")
-    kind, first = find_device(device, replicas)
+    kind, first = (claim_device if runs_as_command() else find_device)(device, replicas)
     cluster = training is not None and distribution.in_cluster()
-    fast = kernels == "auto" and kind == "CPU" and replicas == 1 and not (eager or cluster)
+    alone = replicas == 1 and not (eager or cluster)
+    if kernels == "xla" and not alone:
+        notify("--eager, replicas and workers run on the plain kernels, not under XLA")
+    if whole_step := alone and (kernels == "xla" or (kernels == "auto" and kind == "GPU")):
+        xla.set_flags()
+    fast = kernels == "auto" and kind == "CPU" and alone
     fast = fast and training in (None, "float32")
     if late := not startup.tune(fast):
         hint_once()
@@ -128,12 +140,31 @@ def choose_machine(
         return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
     strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
     fast = fast and fast_kernels.usable()
-    return Machine(f"/{kind}:{first}", fast, eager, strategy, late and fast)
+    place = f"/{kind}:{first}"
+    return Machine(place, fast, eager, strategy, late and fast, whole_step and xla.keeps_the_algebra(place))
 
 
 @functools.cache
 def hint_once() -> None:
     warnings.warn(TOO_LATE, stacklevel=1)  # Python forgets what it has warned of whenever a filter changes
+
+
+def runs_as_command() -> bool:
+    """A command has the process to itself, while a user's program may want its other GPUs later."""
+    main = getattr(sys.modules["__main__"], "__spec__", None)
+    return main.name.startswith("cnn_raw.") if main else Path(sys.argv[0]).stem == "cnn-raw"
+
+
+@functools.cache
+def claim_device(wanted: str, count: int) -> tuple[str, int]:
+    """As `find_device`, and hides all other GPUs: TensorFlow would take memory on each that it can see."""
+    kind, first = find_device(wanted, count)
+    used = tf.config.get_visible_devices("GPU")[first : first + count] if kind == "GPU" else []
+    try:
+        tf.config.set_visible_devices(used, "GPU")
+    except RuntimeError:  # the user's own code has started TensorFlow
+        return kind, first
+    return kind, 0
 
 
 def find_device(wanted: str, count: int) -> tuple[str, int]:

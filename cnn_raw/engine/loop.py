@@ -69,7 +69,7 @@ class Trainer:
             order = data.minibatches(len(self.dataset.train), recipe.batch_size, recipe.seed, epoch)
             for batch in journal.watch(self.feed.batches(order, progress.step)):
                 means = self.step(batch)
-                progress.add_step(batch.x.shape[0], means, self.feed.steps_per_epoch)
+                progress.add_step(batch.shape[0], means, self.feed.steps_per_epoch)
 
             row = {"epoch": epoch + 1, **progress.epoch_means(), **self.validator.validate()}
             with journal.recording(row):
@@ -83,16 +83,16 @@ class Trainer:
 
     def step(self, batch: Batch) -> dict[str, tf.Tensor]:
         """Updates the weights. Returns the batch's loss, its accuracy, and the step's own numbers."""
-        machine, outsiders, shape = self.machine, self.learner.outsiders, tuple(batch.x.shape)
+        machine, outsiders, shape = self.machine, self.learner.outsiders, batch.shape
         learn = on_replicas(machine.strategy, self.learn) if machine.strategy else self.learn
         with tf.device(machine.device):
             if machine.eager:
                 return run_eagerly(learn, outsiders.note, *batch)
             if shape not in self.graphs:
-                compiled = tf.function(machine.accelerate(learn), autograph=False)
+                compiled = tf.function(machine.accelerate(batch.leading_to(learn)), autograph=False)
                 self.graphs[shape] = compiled.get_concrete_function(*batch)
                 outsiders.note(self.graphs[shape].variables)
-            return run_graph(self.graphs[shape], batch)
+            return run_graph(self.graphs[shape], [*batch])
 
     def learn(self, x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: nn.Seed) -> dict[str, tf.Tensor]:
         """The recipe's step, which is `train_step` unless it brings its own."""

@@ -37,7 +37,8 @@ class Traces:
 def compile_alike(a: Trainer, b: Trainer) -> bool:
     if a.recipe.replace(seed=b.recipe.seed) != b.recipe or a.machine != b.machine or a.recipe.step:
         return False
-    if a.validator.front or a.dataset.fingerprint() != b.dataset.fingerprint():
+    # Under XLA the step holds the feed, and so the seed. A frozen front's outputs may differ by seed too.
+    if a.machine.xla or a.validator.front or a.dataset.fingerprint() != b.dataset.fingerprint():
         return False
     first, second = constants(a), constants(b)
     return len(first) == len(second) and all(map(np.array_equal, first, second))

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import startup
+from cnn_raw.engine.devices import HOST
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.run import Run
 
@@ -40,7 +41,8 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
 
     predict.get_concrete_function()  # an error in a user's layer shows their line, not a converter's
     images = np.random.default_rng(0).integers(256, size=(3, *run.input_shape), dtype=np.uint8)
-    scores = logits(images)
+    with tf.device(HOST):  # a GPU rounds too coarsely to judge by
+        scores = logits(images)
     expected = tf.nn.softmax(scores).numpy()
     allowed = TOLERANCE * max(1, np.abs(scores).max() / 10)  # noise can give huge logits, and so rounding
     with tempfile.TemporaryDirectory() as scratch:  # TensorFlow cannot load from a path with [ or * in it

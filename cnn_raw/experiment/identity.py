@@ -67,11 +67,11 @@ def behaviour(trainer: Trainer) -> Iterator[bytes]:
     yield np.array([feed.rate(step) for step in range(0, feed.steps, 1 + feed.steps // 100_000)]).tobytes()
     rows = np.arange(min(trainer.recipe.batch_size, len(feed.split)))
     pixels, batch = tf.constant(feed.split.take(rows)), feed.batch(0, rows)
-    examples, step = tf.zeros((2, len(rows)), tf.int64), tf.constant(0, tf.int64)
-    calls = [(partial(feed.prepare, feed.sizes[0]), pixels, examples, step), (trainer.learn, *batch)]
+    given = feed.rows(0, rows)
+    calls: list[tuple] = [(partial(feed.prepare, feed.sizes[0]), *given), (trainer.learn, *batch)]
     calls.append((classifier.infer, pixels))
     if trainer.recipe.metrics:
-        calls.append((partial(classifier.own_means, trainer.recipe.metrics), pixels, examples[0]))
+        calls.append((partial(classifier.own_means, trainer.recipe.metrics), pixels, given.examples[1]))
     for function, *arguments in calls:
         graph = tf.function(function, autograph=False).get_concrete_function(*arguments)
         definition = graph.graph.as_graph_def()
