@@ -147,11 +147,18 @@ def test_other_data_is_brought_to_a_runs_shape_and_classes(tmp_path):
 
 @pytest.mark.parametrize(
     "names",
-    ["X_{}.npy y_{}.npy", "{}Images.npy {}Labels.npy", "X{}.npy Y{}.npy", "k-{}-imgs.npz k-{}-labels.npz"],
+    [
+        "X_{}.npy y_{}.npy",
+        "{}Images.npy {}Labels.npy",
+        "X{}.npy Y{}.npy",
+        "{}/x.npy {}/y.npy",
+        "k-{}-imgs.npz k-{}-labels.npz",
+    ],
 )
 def test_a_folder_of_one_file_an_array(tmp_path, names):
     for split, rows in (("train", slice(9)), ("test", slice(9, None))):
         for name, array in zip(names.format(split, split).split(), (GREY[rows], Y[rows]), strict=True):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
             (np.save if name.endswith("npy") else np.savez)(tmp_path / name, array)
     np.save(tmp_path / "class_weights.npy", np.ones(3))
     dataset = load_dataset(tmp_path)

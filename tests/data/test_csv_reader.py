@@ -236,3 +236,9 @@ def test_the_label_column_can_be_named(tmp_path):
     with pytest.raises(UserError, match="'odd', 'value'.*--label_column"):
         load_dataset(path)
     np.testing.assert_array_equal(load_dataset(path, label_column="odd").train.labels, LABELS % 2)
+
+
+def test_the_name_of_the_folder_that_is_given_makes_no_split(tmp_path):
+    (folder := tmp_path / "dev").mkdir()
+    saved(folder, text(TABLE)), saved(folder, text(TABLE[:5]), "other.csv")
+    assert load_dataset(folder).val is None

@@ -327,6 +327,13 @@ DOUBTS = {
         None,
         None,
     ),
+    "masks beside the classes": (CLASSES | photos("masks/m{k}.png"), "'masks' could be a class", None, None),
+    "a split of another name": (
+        FLAT | {"t.csv": rows("file,label,use", "p{k},{pet},{split}").replace("test", "holdout")},
+        "'holdout' is no split",
+        None,
+        None,
+    ),
     "no labels at all": (FLAT | photos("masks/p{k}.png"), "no class folders.*CSV", None, None),
 }
 

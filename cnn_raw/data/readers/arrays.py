@@ -19,7 +19,7 @@ from cnn_raw.data import limits
 from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.limits import block_rows, require_at_most, require_images
 from cnn_raw.data.readers.cache import scratch
-from cnn_raw.data.readers.files import spaced, split_named
+from cnn_raw.data.readers.files import spaced, split_named, splits_of_files
 from cnn_raw.data.readers.labels import classes_in
 from cnn_raw.data.readers.reading import Damaged, Part, Reading, decoding, open_bytes, read_exactly, some
 from cnn_raw.data.readers.values import ToPixels, Unflatten, flat_shape
@@ -95,7 +95,7 @@ def roles_of(members: list[tuple[Path, str]], reading: Reading) -> dict[tuple[st
     if len(members) == 1 and not reading.labelled:
         return {("x", "test"): members[0]}
     roles: dict[tuple[str, str], tuple[Path, str]] = {}
-    in_files = {path: split_named(spaced(path.stem)) for path, _ in members}
+    in_files = splits_of_files([path for path, _ in members])
     for path, name in members:
         words = re.findall("[a-z0-9]+", spaced(name or path.stem).lower())
         kinds = {ROLES[word] for word in words if word in ROLES}

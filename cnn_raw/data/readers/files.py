@@ -27,6 +27,12 @@ def first_split(names: Iterable[str]) -> str:
     return next(filter(None, map(split_named, names)), "")
 
 
+def splits_of_files(files: list[Path]) -> dict[Path, str]:
+    """By name, as in trainLabels.csv; or by the folders that part them, as in train/0.parquet."""
+    words = SPLIT_WORDS if len({file.parent for file in files}) > 1 else {}
+    return {file: split_named(spaced(file.stem)) or words.get(file.parent.name.lower(), "") for file in files}
+
+
 def spaced(name: str) -> str:
     """Parts words that are run together: trainLabels and Xtest become "train Labels" and "X test"."""
     return re.sub("(?<=[a-z])(?=[A-Z])|(?<=^[xyXY])(?=train|val|test)", " ", name)

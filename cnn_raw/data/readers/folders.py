@@ -23,6 +23,7 @@ PART = re.compile(r"(?i)(.*[ _-])?(fold|part|shard|batch|chunk|split|images|imgs
 MASKS = re.compile(
     r"(?i)(^|[ _.-])(mask|seg|segmentation|gt|ground.?truth|label|annotation|trimap)s?((?<=mask)_\d)?$"
 )
+NO_CLASS = re.compile(r"(?i)(masks|annotations|labels|segmentations?|ground.?truth|unlabell?ed)$")
 
 
 class Place(NamedTuple):
@@ -150,6 +151,8 @@ def require_one_meaning(root: Path, rests: list[Way]) -> None:
             f"in {root}, {twins[0]!r} could be a class, or a second version of the folders beside it; "
             f"remove one version or, if it is a class, give --layout class"
         )
+    if len(odd := list(filter(NO_CLASS.search, tops))) == 1 and len(tops) > 2:
+        raise Ambiguous(f"in {root}, {odd[0]!r} could be a class (--layout class) or not (then move it out)")
     counts, are_parts = Counter(name for _, name in pairs), len(tops) > 1 and all(map(is_no_class, tops))
     inner = [name for name, count in counts.items() if name and (are_parts or min(count, len(counts)) > 1)]
     if inner:

@@ -10,7 +10,15 @@ from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.readers import archives, arrays, label_tables, tables
 from cnn_raw.data.readers.cache import scratch
 from cnn_raw.data.readers.cifar import layout_of, read_cifar
-from cnn_raw.data.readers.files import has_receipt, spaced, split_named, users_files, walk
+from cnn_raw.data.readers.files import (
+    SPLIT_WORDS,
+    has_receipt,
+    spaced,
+    split_named,
+    splits_of_files,
+    users_files,
+    walk,
+)
 from cnn_raw.data.readers.idx import idx_files, read_idx
 from cnn_raw.data.readers.label_tables import Index, Listing, find_listings, photos_near, read_listing
 from cnn_raw.data.readers.parquet import read_parquet
@@ -82,7 +90,7 @@ def read_folder(root: Path, reading: Reading) -> Iterator[Part]:
     paths, others = list[str](), list[str]()
     for path in users_files(root):
         (paths if is_photo(path, reading) else others).append(path)
-    homes = homes_of_data(others)
+    homes = homes_of_data(root, others)
     folder, files = next(iter(homes.items()), (root, []))
     with_photos = map(Path, set(map(os.path.dirname, paths)))
     are_strays = all(
@@ -90,10 +98,10 @@ def read_folder(root: Path, reading: Reading) -> Iterator[Part]:
     )
     may_be_listed = files and paths and reading.layout != "plain"
     if homes and are_strays and not (may_be_listed and find_listings(root, paths, others)):
-        if any(file.suffix.lower() == ".parquet" for file in files):
-            return read_parquet(root, [Path(p) for p in others if p.lower().endswith(".parquet")], reading)
         if len(homes) > 1:
             raise Ambiguous(f"{root} holds several data sets: {some([*map(str, homes)])}; give one as --data")
+        if shards := [file for file in files if file.suffix.lower() == ".parquet"]:
+            return read_parquet(root, shards, reading)
         read = read_cifar if layout_of(folder) else read_idx
         return shape_arrays(read_files(files, reading) if files else read(folder, reading), reading)
     if not paths:
@@ -102,18 +110,17 @@ def read_folder(root: Path, reading: Reading) -> Iterator[Part]:
     return shape_photos(photos.copy, len(photos), root, reading)
 
 
-def homes_of_data(paths: list[str]) -> dict[Path, list[Path]]:
+def homes_of_data(root: Path, paths: list[str]) -> dict[Path, list[Path]]:
     """The highest folders with training data, or else with any; and their files, but for CIFAR's and IDX."""
     homes = defaultdict(list)
     for file in map(Path, paths):
         if is_data_file(file):
-            homes[file.parent].append(file)
+            is_in_split = file.parent != root and file.parent.name.lower() in SPLIT_WORDS
+            homes[file.parents[is_in_split]].append(file)
     folders = map(Path, dict.fromkeys(map(os.path.dirname, paths)))
     homes |= {folder: [] for folder in folders if layout_of(folder) or idx_files(folder)}
-    ranks = {
-        folder: (bool(files) and all(split_named(f.name) != "train" for f in files), len(folder.parts))
-        for folder, files in homes.items()
-    }
+    has_training = {f: not files or "train" in splits_of_files(files).values() for f, files in homes.items()}
+    ranks = {folder: (not has_training[folder], len(folder.parts)) for folder in homes}
     best = min(ranks.values(), default=None)
     return {folder: files for folder, files in homes.items() if ranks[folder] == best}
 
@@ -129,7 +136,8 @@ def is_data_file(file: Path) -> bool:
 def read_files(files: list[Path], reading: Reading) -> Iterator[Part]:
     """Arrays, a pixel CSV, or train.csv and test.csv as in Kaggle's downloads."""
     stacks = [path for path in files if path.suffix.lower() in arrays.SUFFIXES]
-    csvs = {split: [f for f in files if f not in stacks and split_named(f.name) == split] for split in SPLITS}
+    named = splits_of_files([file for file in files if file not in stacks])
+    csvs = {split: [file for file in named if named[file] == split] for split in SPLITS}
     if stacks and not csvs["train"]:
         yield from arrays.read_arrays(stacks, reading)
         return

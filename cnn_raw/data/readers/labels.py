@@ -54,10 +54,11 @@ def split_in(heading: str, cell: str) -> str | None:
 
 
 def split_column(columns: Mapping[str, Collection[str]]) -> str | None:
-    """The column that is named for splits, or that holds nothing else."""
+    """The column that is named for splits, or that seems to hold them."""
     for heading, cells in columns.items():
         named = [split_in(heading, cell) for cell in set(cells) if cell]
-        may_be = all(named) or heading.lower() in ("usage", "set", "subset", "dataset", "phase")
+        is_a_few = len(named) < 5 and "train" in named and any(map(LABEL.fullmatch, columns))
+        may_be = all(named) or is_a_few or heading.lower() in ("usage", "set", "subset", "dataset", "phase")
         if heading.lower() in ("split", "partition") or (
             any(named) and may_be and not LABEL.fullmatch(heading)
         ):

@@ -10,18 +10,14 @@ from typing import Any
 from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.limits import MAX_IMAGES, MAX_ROW_GROUP_BYTES, require_at_most
 from cnn_raw.data.readers import labels
-from cnn_raw.data.readers.files import first_split, split_named
-from cnn_raw.data.readers.reading import Ambiguous, Part, Photo, Reading, decoding, optional, some
+from cnn_raw.data.readers.files import splits_of_files
+from cnn_raw.data.readers.reading import Part, Photo, Reading, decoding, optional, some
 from cnn_raw.data.readers.shaping import shape_photos
 from cnn_raw.errors import UserError
 
 
 def read_parquet(source: Path, paths: list[Path], reading: Reading) -> Iterator[Part]:
-    """The split is in a file's name or in its folder's: train-00000-of-00002.parquet, or train/0.parquet."""
-    subsets = sorted({str(p.parent.parent if split_named(p.parent.name) else p.parent) for p in paths})
-    if subsets[1:]:
-        raise Ambiguous(f"{source} holds several data sets: {some(subsets)}; give one of them as --data")
-    splits = {path: first_split([path.name, path.parent.name]) for path in paths}
+    splits = splits_of_files(paths)
     if source.is_file() or not any(splits.values()):
         splits = dict.fromkeys(paths, "train")
     if unused := [path.name for path in paths if not splits[path]]:
