@@ -69,7 +69,7 @@ def tabulate_kernels(recipe: Recipe) -> KernelTable:
         raise UserError(f"this recipe would not use the fast kernels here: it trains on {machine}")
     dataset = load_splits(recipe)
     recipe = fit_to_data(recipe, dataset)
-    trainer = Trainer(recipe, dataset, make_normalizer(recipe, dataset.train.spread(2000)), machine)
+    trainer = Trainer(recipe, dataset, make_normalizer(recipe, dataset.train), machine)
     named = dict(nn.named_layers(trainer.learner.model))
     names, rows = list(named), np.arange(min(recipe.batch_size, len(dataset.train)))
     batch = trainer.feed.batch(trainer.feed.steps - 1, rows)  # with `resize`, at the last size

@@ -402,6 +402,12 @@ def test_learning_from_a_stored_run_passes_though_the_teacher_errs(digits_run):
     assert not any(faults for _, faults in check_recipe(student, kernels="plain"))
 
 
+def test_a_new_head_on_a_frozen_backbone_passes(digits_run):
+    backbone = load_run(digits_run.path, kernels="plain").model.layers[:3]
+    recipe = Recipe(lambda n: nn.Sequential(nn.Frozen(*backbone), nn.Flatten(), nn.Dense(n)), data="digits")
+    assert not any(faults for _, faults in check_recipe(recipe, kernels="plain"))
+
+
 def test_equal_layers_are_checked_once_and_a_layer_with_other_settings_by_itself():
     subject = around(
         lambda: nn.Sequential(Gain(), Gain(), Gain(lambda x, w: slope_times(2, x * w) / w), Gain())

@@ -17,7 +17,7 @@ from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.feed import Batch
 from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.probe import Call, trace_layers, unchanged
-from cnn_raw.engine.step import Learner
+from cnn_raw.engine.step import Learner, train_step
 from cnn_raw.nn.layer import attributes
 from cnn_raw.recipes import Recipe
 
@@ -34,7 +34,7 @@ class Subject:
 
     def __init__(self, recipe: Recipe, dataset: data.Dataset, machine: Machine) -> None:
         self.recipe, self.dataset, self.machine = fit_to_data(recipe, dataset), dataset, machine
-        self.normalize = make_normalizer(recipe, dataset.train.spread(2000))
+        self.normalize = make_normalizer(recipe, dataset.train)
         sample = dataset.train.subset(
             stratified_order(dataset.train.labels, np.random.default_rng(0))[:BATCH]
         )
@@ -53,8 +53,9 @@ class Subject:
 
     @cached_property
     def trainer(self) -> Trainer:
-        """As `train` makes it, with plain kernels."""
-        return Trainer(self.recipe, self.dataset, self.normalize, Machine())
+        """As in `train`, with plain kernels. A given step always gets images, not a frozen front's output."""
+        recipe = self.recipe.replace(step=self.recipe.step or train_step)
+        return Trainer(recipe, self.dataset, self.normalize, Machine())
 
 
 class Specimen:
