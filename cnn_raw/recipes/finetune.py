@@ -20,6 +20,9 @@ class Features(nn.Sequential):
     small thing that a mean would dilute.
     """
 
+    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
+        super().build(x[:, :32, :32], rng)  # no weight depends on the size, and a corner is quicker
+
     def __call__(self, x: tf.Tensor, *, training: bool, seed: nn.Seed | None = None) -> tf.Tensor:
         outputs = []
         for position, layer in enumerate(self.layers):
