@@ -50,7 +50,7 @@ def model(classes: int, *, backbone: str, unfreeze: bool) -> nn.Layer:
 
 
 def optimizer() -> optim.Optimizer:
-    """The head learns in a few steps, while the backbone has hardly moved. Else it would spoil the features."""
+    """The head learns before the backbone has moved far. An untrained head would spoil the features."""
     return optim.Groups(
         optim.Group(lambda w: "head/" in w.name, optim.SGD(0.9, nesterov=True)),
         optim.Group(lambda w: True, optim.Adam(), rate=4e-4),
@@ -58,7 +58,7 @@ def optimizer() -> optim.Optimizer:
 
 
 def input_of(backbone: str) -> tuple[tuple[int, ...], data.Normalizer]:
-    """The image size and the normalizer. The default's are written out, so that it is fetched only if used."""
+    """The image size and the normalizer. The default's are written out, so it is fetched only if used."""
     if backbone == BACKBONE:
         return (224, 224), data.Standard([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])
     net = pretrained.load(backbone, classes=2)
@@ -68,7 +68,7 @@ def input_of(backbone: str) -> tuple[tuple[int, ...], data.Normalizer]:
 def make(backbone: str = BACKBONE, unfreeze: bool = False) -> Recipe:
     """`backbone` is a name or a folder, as `pretrained.load` takes. `unfreeze` trains its weights too."""
     image_size, normalizer = input_of(backbone)
-    frozen = Recipe(
+    recipe = Recipe(
         partial(model, backbone=backbone, unfreeze=unfreeze),
         optimizer,
         image_size=image_size,
@@ -81,10 +81,13 @@ def make(backbone: str = BACKBONE, unfreeze: bool = False) -> Recipe:
         min_steps=40,  # the head has no decay: so short a run keeps its weights small
         learning_rate=1.0,
         schedule="linear",
+        layer_stats=unfreeze,
     )
     if not unfreeze:
-        return frozen
-    return frozen.replace(epochs=Suggested(4), batch_size=32, learning_rate=0.5, warmup=0.2, flip="auto")
+        return recipe
+    return recipe.replace(
+        epochs=Suggested(3), batch_size=32, min_steps=80, learning_rate=0.5, warmup=0.2, flip="auto"
+    )
 
 
 FINETUNE = make
