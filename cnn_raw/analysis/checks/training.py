@@ -90,37 +90,40 @@ def check_step(subject: Subject) -> list[str] | None:
     return faults or idle_terms(specimen)
 
 
+def hiding_the_making_of_images(
+    tape: tf.GradientTape, specimen: Specimen
+) -> contextlib.AbstractContextManager:
+    """To `tape` alone, images that the step made and gives to the model are then constants."""
+    kind, inside = type(specimen.model), list[object]()
+    forward = kind.__call__
+
+    def call(model: Any, x: Any, *arguments: Any, **options: Any) -> tf.Tensor:
+        is_image = not inside and tf.is_tensor(x) and x.shape[1:] == specimen.x.shape[1:]
+        if is_image and x is not specimen.x:
+            with tape.stop_recording():
+                x = tf.identity(x)
+        inside.append(model)  # a part of the model may be of its class
+        y = forward(model, x, *arguments, **options)
+        inside.pop()
+        return y
+
+    return mock.patch.object(kind, "__call__", call)
+
+
 def tape_faults(specimen: Specimen, *, images_are_data: bool) -> list[str]:
     """Runs the step under one more tape, which sees all of it. The step's gradients must equal that one's."""
-    learner, applied = specimen.learner, []
-    forward, update = type(learner.model).__call__, learner.update
-
-    def forward_from_data(model: Any, x: tf.Tensor, **options: Any) -> tf.Tensor:
-        if (
-            tf.is_tensor(x)
-            and x.shape[1:] == specimen.x.shape[1:]
-            and x is not specimen.x
-            and images_are_data
-            and not depth
-        ):
-            with everything.stop_recording():
-                x = tf.identity(x)
-        depth.append(model)
-        y = forward(model, x, **options)
-        depth.pop()
-        return y
+    learner, update, applied = specimen.learner, specimen.learner.update, []
 
     def noted_update(gradients: list, *arguments: Any, **options: Any) -> None:
         applied.append(dict(enumerate(gradients)))
         update(gradients, *arguments, **options)
 
-    depth: list[Any] = []
     with (
         unchanged([*learner.state.values()]),
-        mock.patch.object(type(learner.model), "__call__", forward_from_data),
         mock.patch.object(learner, "update", noted_update),
         noting_gradients(learner) as taken,
         tf.GradientTape(persistent=True) as everything,
+        hiding_the_making_of_images(everything, specimen) if images_are_data else contextlib.nullcontext(),
     ):
         loss = measures(learner.step(learner, *specimen.batch()), specimen.targets)["train_loss"]
 
@@ -150,6 +153,7 @@ def tape_faults(specimen: Specimen, *, images_are_data: bool) -> list[str]:
         wanted = np.concatenate(true_gradient(loss, None, range(len(learner.weights))))
     except LookupError as error:  # the step's own tapes never came upon that operation
         return [f"a part of the loss is computed outside the tape, and has no gradient: {error}"]
+    # The step may have taken that gradient in parts, or scaled. So any mix of those that it took will do.
     basis = np.stack([np.concatenate(vector(g)) for g in [*(one.gradients for one in taken), *applied]], 1)
     missing = np.linalg.norm(wanted - basis @ np.linalg.lstsq(basis, wanted)[0]) / (
         np.linalg.norm(wanted) or 1
