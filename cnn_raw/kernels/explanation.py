@@ -4,14 +4,14 @@ import ctypes
 import functools
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Plain, Scatter, Shape
-from cnn_raw.kernels.graph.schedule import Pass, Step, domain
+from cnn_raw.kernels.graph.schedule import Step, domain, each_step
 from cnn_raw.kernels.loops.winograd import Tiling
 from cnn_raw.kernels.rewriting import Rewrite
 
@@ -30,7 +30,7 @@ class Stopwatch:
     """Functions that passes call between their steps. Each charges the time since the last to its step."""
 
     def __init__(self) -> None:
-        self.seconds: dict[Step | None, float] = Counter()  # type: ignore[assignment]
+        self.seconds: dict[Step | None, float] = defaultdict(float)
         self.last: dict[int, float] = {}
         self.callback = functools.cache(lambda step: ctypes.CFUNCTYPE(None)(lambda: self.charge(step)))
 
@@ -50,8 +50,7 @@ def explain(function: Callable, arguments: tuple, runs: int) -> list[Line]:
         rewrites.append(
             Rewrite(tf.function(function, autograph=False).get_concrete_function(*arguments), arguments)
         )
-        rewrites[-1].emitter.mark = watch.address
-        return rewrites[-1].function()()
+        return rewrites[-1].function(watch.address)()
 
     with tf.device("/CPU:0"):
         fast = tf.function(timed, autograph=False).get_concrete_function(*arguments)
@@ -70,28 +69,21 @@ def explain(function: Callable, arguments: tuple, runs: int) -> list[Line]:
 def lines(rewrite: Rewrite, times: dict[Step, float]) -> Iterator[Line]:
     """In the order in which they run. Plain operations are listed only if they take images."""
     reasons = dict(rewrite.left_plain())
-    for item in rewrite.emitter.order:
-        for step in item.steps if isinstance(item, Pass) else [item]:
-            first, parts = step.results[0], [*step.inside, *step.results]
-            ops = list(
-                dict.fromkeys(
-                    rewrite.plan.origins[node]
-                    for node in parts
-                    if isinstance(node, Formula | Scatter | Kernel | Plain) and node in rewrite.plan.origins
-                )
-            )
-            what = " ".join(op.type for op in ops)
-            scopes = tuple(dict.fromkeys(op.name.rpartition("/")[0] for op in ops))
-            if isinstance(first, Kernel):
-                tiles = (
-                    " in {}x{} tiles".format(*first.settings.tile)
-                    if isinstance(first.settings, Tiling)
-                    else ""
-                )
-                yield Line(first.loops.__name__, what + tiles, first.shape, scopes, times.get(step))
-            elif isinstance(item, Pass):
-                yield Line("elementwise", what, domain(first)[0], scopes, times.get(step))
-            elif isinstance(first, Plain) and first.form is not Form.WHOLE:
-                yield Line("shared", what, first.shape, scopes, None)
-            elif ops and ops[0] in reasons and rewrite.plan.replayed[ops[0]] is first:
-                yield Line("plain", f"{what}, as {reasons[ops[0]]}", None, scopes, None)
+    for step in each_step(rewrite.order):
+        first = step.results[0]
+        computed = (
+            n for n in (*step.inside, *step.results) if isinstance(n, Formula | Scatter | Kernel | Plain)
+        )
+        ops = list(dict.fromkeys(filter(None, map(rewrite.plan.origins.get, computed))))
+        what = " ".join(op.type for op in ops)
+        scopes = tuple(dict.fromkeys(op.name.rpartition("/")[0] for op in ops))
+        if isinstance(first, Kernel):
+            if isinstance(first.settings, Tiling):
+                what += " in {}x{} tiles".format(*first.settings.tile)
+            yield Line(first.loops.__name__, what, first.shape, scopes, times.get(step))
+        elif step.looped:
+            yield Line("elementwise", what, domain(first).shape, scopes, times.get(step))
+        elif isinstance(first, Plain) and first.form is not Form.WHOLE:
+            yield Line("shared", what, first.shape, scopes, None)
+        elif ops and ops[0] in reasons and rewrite.plan.replayed[ops[0]] is first:
+            yield Line("plain", f"{what}, as {reasons[ops[0]]}", None, scopes, None)

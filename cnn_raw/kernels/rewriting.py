@@ -12,7 +12,9 @@ import tensorflow as tf
 
 from cnn_raw.kernels.graph.emission import Emitter
 from cnn_raw.kernels.graph.nodes import Plain
-from cnn_raw.kernels.graph.schedule import Step
+from cnn_raw.kernels.graph.plan import as_traced
+from cnn_raw.kernels.graph.program import Clock
+from cnn_raw.kernels.graph.schedule import each_step, schedule
 from cnn_raw.kernels.rules import Reading
 
 POOL = 2**30  # bytes of address space, which cost no memory until they are used
@@ -27,22 +29,21 @@ class Rewrite:
         self.traced, self.batch = traced, images[0].shape[0]
         self.plan = Reading(traced.graph, [*given, *traced.captured_inputs], self.batch)
         self.results = [Plain((self.plan.whole(y),), None, "", function=lambda y: y) for y in traced.outputs]
-        self.emitter = Emitter([*self.results, *self.plan.effects], self.batch)
+        self.order = schedule([*self.results, *self.plan.effects], self.batch)
 
-    def function(self) -> Callable[[], Any]:
+    def function(self, clock: Clock | None = None) -> Callable[[], Any]:
         """A function with a graph of its own, so that an error in building it leaves nothing half done."""
 
         def body() -> Any:
             if any(op.type.endswith(("If", "While", "Case", "Call")) for op in self.plan.replayed):
                 self.traced.add_to_graph()  # brings along the functions that those operations name
-            values = self.emitter.emit()
+            values = Emitter(self.batch, clock).emit(self.order)
             return [values[node] for node in self.results]
 
         def call() -> Any:
-            structure, outputs = self.traced.structured_outputs, iter(fast())
+            structure, outputs = self.traced.structured_outputs, map(as_traced, fast(), self.traced.outputs)
             flat = [
-                None if y is None else next(outputs)
-                for y in tf.nest.flatten(structure, expand_composites=True)
+                y if y is None else next(outputs) for y in tf.nest.flatten(structure, expand_composites=True)
             ]
             return tf.nest.pack_sequence_as(structure, flat, expand_composites=True)
 
@@ -52,7 +53,7 @@ class Rewrite:
 
     def left_plain(self) -> Iterator[tuple[tf.Operation, str]]:
         """Each operation on images that runs as it stands, and why."""
-        running = {item.results[0] for item in self.emitter.order if isinstance(item, Step)}
+        running = {step.results[0] for step in each_step(self.order)}
         for op, node in self.plan.replayed.items():
             on_images = any(x.shape.rank == 4 and x.shape[0] == self.batch for x in op.inputs)
             if on_images and node in running and "Variable" not in op.type:

@@ -13,11 +13,13 @@ import tensorflow as tf
 from cnn_raw import kernels
 from cnn_raw.kernels import rewriting
 from cnn_raw.kernels.graph.schedule import Pass
-from cnn_raw.kernels.loops.functions import FUNCTIONS
+from cnn_raw.kernels.loops.functions import ANY_TYPE, FLOATS
 from cnn_raw.kernels.rules import convolution
 
 NOISE = tf.constant(np.random.default_rng(1).normal(size=(6, 8, 8, 16)), tf.float32)
-FLOAT_FUNCTIONS = [name for name in FUNCTIONS if not name.startswith(("Logical", "Bitwise", "Left", "Right"))]
+FLOAT_FUNCTIONS = [
+    name for name in ANY_TYPE | FLOATS if not name.startswith(("Logical", "Bitwise", "Left", "Right"))
+]
 FLOAT_FUNCTIONS = sorted(set(FLOAT_FUNCTIONS) - {"Identity", "Cast", "SelectV2", "AddN", "BiasAdd"})
 
 
@@ -76,6 +78,24 @@ def test_polynomials_are_good_to_a_few_units_of_the_last_place(name):
     x = tf.constant(np.outer([1, -1], np.geomspace(1e-9, 80, 20000)).reshape(2, 10, 10, -1), tf.float32)
     function = getattr(tf.math, name)
     np.testing.assert_allclose(fast(function, x), function(tf.cast(x, tf.float64)), rtol=4e-7)
+
+
+def test_bfloat16_rounds_after_every_step_as_tensorflow_does():
+    def function(x):
+        half = tf.cast(x, tf.bfloat16)
+        y = tf.nn.max_pool2d(tf.nn.relu(half * half[0] - 0.3) + half, 2, 2, "VALID")
+        return y, tf.cast(tf.reverse(y, [0]), tf.float32) - x[:, :4, :4]
+
+    x = tf.concat([NOISE, tf.fill([1, 8, 8, 16], 1 + 2**-8), tf.fill([1, 8, 8, 16], 1 + 3 * 2**-8)], 0)
+    for got, expected in zip(fast(function, x), function(x), strict=True):
+        assert got.dtype == expected.dtype
+        np.testing.assert_array_equal(got, expected)
+    assert np.isnan(
+        fast(
+            lambda x: tf.cast(tf.cast(x, tf.bfloat16), x.dtype),
+            tf.bitcast(tf.fill([2, 2, 2, 8], -1), tf.float32),
+        )
+    ).all()
 
 
 def test_divisions_stay_as_written():
@@ -151,7 +171,7 @@ def test_the_work_grows_with_the_graph_and_no_faster(step, rounds, capsys):
     def counted(x):
         traced = tf.function(slope(repeated), autograph=False).get_concrete_function(x)
         rewrite = rewriting.Rewrite(traced, (x,))
-        passes = [item for item in rewrite.emitter.order if isinstance(item, Pass)]
+        passes = [item for item in rewrite.order if isinstance(item, Pass)]
         work = sum(len(step.inside) + len(step.reads) for item in passes for step in item.steps)
         assert rounds < work < 4 * len(traced.graph.get_operations())
         return rewrite.function()()
@@ -162,7 +182,7 @@ def test_the_work_grows_with_the_graph_and_no_faster(step, rounds, capsys):
     )
 
 
-@pytest.mark.parametrize("part", ["__init__", "run_pass"])
+@pytest.mark.parametrize("part", ["__init__", "run_program"])
 def test_an_error_in_the_rewriter_runs_the_function_plain_and_once(part, monkeypatch, capsys):
     def step(x):
         return x * calls.assign_add(1)

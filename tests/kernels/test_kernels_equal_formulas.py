@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import kernels, nn, optim
-from cnn_raw.kernels.graph import emission, schedule
+from cnn_raw.kernels.graph import schedule
 from cnn_raw.kernels.loops import compiler
 from cnn_raw.kernels.rules import convolution, products
 
@@ -120,6 +120,20 @@ def test_each_rule_fires(name):
     assert_agree(*with_gradients(formula, (5, 16, 14, 24), weights), loops)
 
 
+@pytest.mark.parametrize("name", ["explicit padding", "depthwise", "matmul", "layer norm"])
+def test_bfloat16_gets_the_same_loops(name):
+    formula, weights, loops = RULES[name]
+    exact, arguments = with_gradients(formula, (5, 16, 14, 24), weights)
+    halves = [tf.cast(x, tf.bfloat16) for x in arguments]
+    for got, expected in zip(
+        fast(exact)(*halves), exact(*(tf.cast(x, tf.float32) for x in halves)), strict=True
+    ):
+        assert got.dtype == tf.bfloat16
+        assert np.linalg.norm(np.float32(got) - expected) < 0.02 * np.linalg.norm(expected)
+    found = methods(exact, halves)
+    assert loops in found and not found & {"plain", "shared"}
+
+
 def test_what_has_no_loop_still_runs_on_every_core():
     def formula(x, w):
         return tf.concat([tf.sin(x), tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME")], 3)
@@ -214,7 +228,7 @@ def test_inference(batch):
 
 @pytest.mark.parametrize(("batch", "inputs", "units"), [(33, 1500, 401), (1500, 129, 101)])
 def test_large_dense_layers_are_shared_between_cores(batch, inputs, units, monkeypatch):
-    monkeypatch.setattr(emission, "cores", lambda: 2)
+    monkeypatch.setattr(schedule, "cores", lambda: 2)
     function, arguments = passes(nn.Sequential(nn.Flatten(), nn.Dense(units)), noise(batch, 1, 1, inputs))
     assert_agree(function, arguments)
     graph = fast(function).get_concrete_function(*arguments).graph.as_graph_def()
@@ -259,10 +273,10 @@ def test_variables_change_in_the_order_written():
 
 @pytest.mark.parametrize("cores", [1, 2, 3, 16])
 def test_chunks_cover_the_batch_on_any_number_of_cores(cores, monkeypatch):
-    monkeypatch.setattr(emission, "cores", lambda: cores)
+    monkeypatch.setattr(schedule, "cores", lambda: cores)
     for batch in (2, 7, 32, 97, 100):
-        shares = emission.core_shares(batch)
-        chunks = [size for share in shares for size in emission.chunk_sizes(share, 3)]
+        shares = schedule.core_shares(batch)
+        chunks = [size for share in shares for size in schedule.chunk_sizes(share, 3)]
         assert len(shares) == min(cores, batch) and max(shares) - min(shares) <= 1
         assert sum(chunks) == batch and 0 < min(chunks) <= max(chunks) <= 7
     assert_agree(*passes(nn.Sequential(conv(), nn.BatchNorm(), conv()), noise(4, 5, 5, 3)))

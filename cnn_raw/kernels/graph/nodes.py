@@ -37,6 +37,10 @@ class Node:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def part(self, images: int, batch: int) -> Shape:
+        """Its shape, for so many images of the batch."""
+        return (self.shape[0] // batch * images, *self.shape[1:]) if self.chunked else self.shape
+
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Plain(Node):

@@ -31,13 +31,27 @@ def static_value(tensor: tf.Tensor) -> Any:
     return np.asarray(value).tolist()
 
 
+def held_as(tensor: tf.Tensor) -> str:
+    """The type of its node. A bfloat16 is held as the float32 of the same value."""
+    return "float32" if tensor.dtype == tf.bfloat16 else tensor.dtype.name
+
+
+def as_held(value: tf.Tensor) -> tf.Tensor:
+    return tf.cast(value, tf.float32) if value.dtype == tf.bfloat16 else value
+
+
+def as_traced(value: tf.Tensor, traced: tf.Tensor) -> tf.Tensor:
+    return tf.cast(value, tf.bfloat16) if traced.dtype == tf.bfloat16 else value
+
+
 def replay(op: tf.Operation, *inputs: tf.Tensor) -> list[tf.Tensor]:
     """The same operation on other inputs, in the graph that is being built."""
-    dtypes = [output.dtype for output in op.outputs]
-    attributes = dict(op.node_def.attr)
-    for about_the_old_graph in ("_class", "_output_shapes"):
-        attributes.pop(about_the_old_graph, None)
-    return tf.compat.v1.get_default_graph().create_op(op.type, list(inputs), dtypes, attrs=attributes).outputs
+    attributes = {
+        key: value for key, value in op.node_def.attr.items() if key not in ("_class", "_output_shapes")
+    }
+    given, dtypes = list(map(as_traced, inputs, op.inputs)), [output.dtype for output in op.outputs]
+    new = tf.compat.v1.get_default_graph().create_op(op.type, given, dtypes, attrs=attributes)
+    return list(map(as_held, new.outputs))
 
 
 def layout(shape: Shape, select: Select) -> tuple[Shape, Shape, int]:
@@ -89,7 +103,11 @@ class Plan:
     def exact(self, tensor: tf.Tensor) -> Node:
         """The tensor in its full shape, in either form."""
         node, shape = self[tensor], static_shape(tensor)
-        return node if shape in (None, node.shape) else self.formula("Identity", node, shape=shape)
+        return (
+            node
+            if node.shape in (None, shape) or shape is None
+            else self.formula("Identity", node, shape=shape)
+        )
 
     def whole(self, tensor: tf.Tensor) -> Node:
         return self.recut(self.exact(tensor), chunked=False)
@@ -157,5 +175,5 @@ class Plan:
         """TensorFlow's own operation, on each core's share of the batch."""
         y = op.outputs[0]
         return Plain(
-            tuple(inputs), static_shape(y), y.dtype.name, form, function=lambda *xs: replay(op, *xs)[0]
+            tuple(inputs), static_shape(y), held_as(y), form, function=lambda *xs: replay(op, *xs)[0]
         )

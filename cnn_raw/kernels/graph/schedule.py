@@ -6,11 +6,14 @@ those ends before it.
 """
 
 import dataclasses
+import functools
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
 from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Literal, Node, Plain, Recut, Scatter, View
+from cnn_raw.startup import cores
 
 CACHED = 2**16  # elements of one step's arrays that stay in the cache until the next step
 # These bound the work. A formula is computed again, not stored, only if it takes at most CHEAP steps.
@@ -26,11 +29,19 @@ class Step:
     writes: list[Node]  # the owner of each result's memory
     inside: list[Node] = dataclasses.field(default_factory=list)  # the formulas that it evaluates, in order
 
+    @property
+    def looped(self) -> bool:
+        return isinstance(self.results[0], Formula | Scatter | Kernel)
+
 
 @dataclasses.dataclass(eq=False)
 class Pass:
     steps: list[Step]
-    images: float | None = None  # about how many go through at once. None if the steps are on whole tensors
+    chunks: list[list[int]]  # for each core, how many images it takes at a time
+
+
+def each_step(order: Sequence[Step | Pass]) -> list[Step]:
+    return [step for item in order for step in (item.steps if isinstance(item, Pass) else [item])]
 
 
 def schedule(wanted: Sequence[Node], batch: int) -> list[Step | Pass]:
@@ -48,11 +59,8 @@ def schedule(wanted: Sequence[Node], batch: int) -> list[Step | Pass]:
         steps = fuser.steps_for(list(members))
         if by_chunks:
             order += passes(steps, batch)
-        else:
-            order += [
-                step if isinstance(step.results[0], Plain | Recut | Literal) else Pass([step])
-                for step in steps
-            ]
+        else:  # a loop on whole tensors is a pass of its own, so that several can run side by side
+            order += [Pass([step], [[batch]]) if step.looped else step for step in steps]
     return order
 
 
@@ -73,17 +81,21 @@ def ends_pass(source: Node, reader: Node) -> bool:
     return in_pass(source) and not (source.chunked and in_pass(reader))
 
 
-def domain(node: Node) -> tuple:
+def domain(node: Node) -> Node:
     """What the loop that computes a Formula or a Scatter runs over."""
-    node = node.inputs[0] if isinstance(node, Scatter) else node
-    return node.shape, node.form
+    return node.inputs[0] if isinstance(node, Scatter) else node
+
+
+def extent(node: Node) -> tuple:
+    """Nodes may share a loop if this is the same."""
+    return domain(node).shape, domain(node).form
 
 
 def fuses(source: Node, reader: Node) -> bool:
     return (
         isinstance(source, Formula)
         and isinstance(reader, Formula | Scatter)
-        and domain(source) == domain(reader)
+        and extent(source) == extent(reader)
     )
 
 
@@ -150,9 +162,9 @@ class Fuser:
                 self.run_waiting(*self.waiting)
             self.add(Step([node], {source: self.memory[source] for source in node.inputs}, [node]))
         elif isinstance(node, Scatter) or node in self.kept:
-            self.waiting[domain(node)].append(node)
-            if len(self.waiting[domain(node)]) == MOST_WRITES:
-                self.run_waiting(domain(node))
+            self.waiting[extent(node)].append(node)
+            if len(self.waiting[extent(node)]) == MOST_WRITES:
+                self.run_waiting(extent(node))
 
     def store(self, node: Node) -> None:
         if node in self.memory:
@@ -160,15 +172,15 @@ class Fuser:
         if isinstance(node, Literal):
             self.add(Step([node], {}, [node]))
             return
-        if node not in self.waiting[domain(node)]:
-            self.waiting[domain(node)].append(node)
-        self.run_waiting(domain(node))
+        if node not in self.waiting[extent(node)]:
+            self.waiting[extent(node)].append(node)
+        self.run_waiting(extent(node))
 
-    def run_waiting(self, *domains: tuple) -> None:
-        for results in filter(None, map(self.waiting.pop, domains)):
+    def run_waiting(self, *extents: tuple) -> None:
+        for results in filter(None, map(self.waiting.pop, extents)):
             inside: dict[Node, None] = {}
             reads: dict[Node, Node] = {}
-            stack = [node.inputs[0] if isinstance(node, Scatter) else node for node in results]
+            stack = list(map(domain, results))
             while stack:
                 node = stack.pop()
                 if node in self.memory and not isinstance(node, Literal):
@@ -176,14 +188,10 @@ class Fuser:
                 elif node not in inside:
                     inside[node] = None
                     stack += node.inputs
-            owners = [
-                dataclasses.replace(node) for node in results
-            ]  # one formula may be stored at several levels
-            self.add(
-                Step(
-                    results, reads, owners, sorted(inside, key=lambda n: -isinstance(n, Literal) or n.serial)
-                )
-            )
+            # One formula may be stored at several levels, so a copy of it owns the memory.
+            owners = [dataclasses.replace(node) for node in results]
+            in_order = sorted(inside, key=lambda node: -1 if isinstance(node, Literal) else node.serial)
+            self.add(Step(results, reads, owners, in_order))
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
@@ -193,16 +201,38 @@ class Fuser:
 def passes(steps: list[Step], batch: int) -> list[Pass]:
     """A new pass starts where a kernel needs many more images at once than another has room for."""
     found: list[Pass] = []
-    fewest = room = most = 0.0
+    shares = core_shares(batch)
+    fewest = room = most = (
+        0.0  # images that the pass needs at once, that fit into the cache, and that it bears
+    )
     for step in steps:
-        needs = getattr(step.results[0], "fewest", 1)
+        first = step.results[0]
+        needs = min(first.fewest, max(shares)) if isinstance(first, Kernel) else 1
         arrays = {owner for owner in (*step.reads.values(), *step.writes) if owner.chunked}
         fits = CACHED * batch / max(sum(owner.size for owner in arrays), 1)
-        allows = 2 * max(needs, fits) if isinstance(step.results[0], Kernel) else batch
+        allows = 2 * max(needs, fits) if isinstance(first, Kernel) else math.inf
         if not found or max(fewest, needs) > min(most, allows):
-            found.append(Pass([]))
-            fewest, room, most = 1, batch, batch
-        fewest, room, most = max(fewest, min(needs, batch)), min(room, fits), min(most, allows)
+            found.append(Pass([], []))
+            fewest, room, most = 1, batch, math.inf
+        fewest, room, most = max(fewest, needs), min(room, fits), min(most, allows)
         found[-1].steps.append(step)
-        found[-1].images = max(fewest, room)
+        found[-1].chunks = [chunk_sizes(share, max(fewest, room)) for share in shares]
     return found
+
+
+def even_parts(total: int, count: int) -> list[int]:
+    return [total * (k + 1) // count - total * k // count for k in range(count)]
+
+
+def core_shares(total: int) -> list[int]:
+    return even_parts(total, min(cores(), total))
+
+
+@functools.cache
+def chunk_sizes(share: int, images: float) -> list[int]:
+    """Chunks of about `images` each. Equal ones share their compiled code."""
+
+    def misfit(count: int) -> float:
+        return abs(math.log(share / count / images)) + (0.7 if share % count else 0)
+
+    return even_parts(share, min(range(1, share + 1), key=misfit))

@@ -15,6 +15,10 @@ def padded(channels: int) -> int:
     return math.ceil(channels / LANES) * LANES
 
 
+def item_bytes(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     """How many elements apart the neighbours along each axis are."""
     return tuple(math.prod(shape[k + 1 :]) for k in range(len(shape)))

@@ -15,7 +15,8 @@ from llvmlite import binding
 FEATURES = binding.get_host_cpu_features()
 LANES = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4  # floats in a register
 REGISTERS = 16 if FEATURES.get("sse2") and LANES < 16 else 32
-TYPES = {"float32": "float", "int32": "i32", "uint32": "i32", "uint8": "i8", "bool": "i1"}  # in LLVM's words
+# In LLVM's words.
+TYPES = {"float32": "float", "int32": "i32", "uint32": "i32", "uint16": "i16", "uint8": "i8", "bool": "i1"}
 Index: TypeAlias = "Position | int"
 
 

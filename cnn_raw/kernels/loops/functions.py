@@ -55,7 +55,7 @@ def cast(x: Vector, dtype: str = "float32") -> Vector:
     if x.dtype == "float32":  # beyond the integers' range the result is arbitrary, as in TensorFlow
         whole = x.convert("fptoui" if dtype == "uint32" else "fptosi", "int32")
         return cast(whole.new(f"freeze {whole}"), dtype)
-    return x.convert("trunc" if TYPES[x.dtype] == "i32" else "zext", dtype)
+    return x.convert("trunc" if np.dtype(x.dtype).itemsize > np.dtype(dtype).itemsize else "zext", dtype)
 
 
 def fitted(
@@ -63,8 +63,13 @@ def fitted(
 ) -> Callable[[Vector], Vector]:
     """The polynomial that meets `function` at Chebyshev's points between `low` and `high`."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    highest, *others = series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
-    return lambda x: functools.reduce(lambda y, c: y.intrinsic("fmuladd", x, c), others, x.like(highest))
+    terms = np.real(series.convert(kind=np.polynomial.Polynomial).coef).tolist()
+
+    def horner(x: Vector, terms: list[float]) -> Vector:
+        return functools.reduce(lambda y, c: y.intrinsic("fmuladd", x, c), terms[-2::-1], x.like(terms[-1]))
+
+    # The even and the odd terms do not wait for each other.
+    return lambda x: horner(square := x * x, terms[1::2]).intrinsic("fmuladd", x, horner(square, terms[::2]))
 
 
 EXP = fitted(lambda r: (math.expm1(r) - r) / r**2, 4, -0.347, 0.348)
@@ -135,8 +140,14 @@ def elu(x: Vector, alpha: float = 1) -> Vector:
     return where(x < 0, alpha * small_expm1(at_least(x, -80)), x)
 
 
+def rounded_bits(x: Vector) -> Vector:
+    """Their upper half is the nearest bfloat16, or on a tie the even one."""
+    bits = x.convert("bitcast", "uint32")
+    return where(x.differs(x), 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1))
+
+
 def shift(by: Vector) -> Vector:
-    return at_most(at_least(by, 0), 7 if by.dtype == "uint8" else 31)
+    return at_most(at_least(by, 0), 8 * np.dtype(by.dtype).itemsize - 1)
 
 
 # Each takes the operation's inputs, and then its setting if it has one.
@@ -171,7 +182,7 @@ ANY_TYPE: dict[str, Callable[..., Vector]] = {
     "LeftShift": lambda x, by: x << shift(by),
     "RightShift": lambda x, by: x >> shift(by),
 }
-FUNCTIONS: dict[str, Callable[..., Vector]] = ANY_TYPE | {
+FLOATS: dict[str, Callable[..., Vector]] = {
     "RealDiv": operator.truediv,
     "DivNoNan": lambda a, b: where(b.equals(0), 0, a / b),
     "MulNoNan": lambda a, b: where(b.equals(0), 0, a * b),
@@ -210,3 +221,12 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = ANY_TYPE | {
     "RsqrtGrad": lambda y, dy: where(dy.equals(0), 0, -0.5 * (dy * y) * (y * y)),
     "ReciprocalGrad": lambda y, dy: where(dy.equals(0), 0, -(dy * (y * y))),
 }
+FUNCTIONS: dict[str, Callable[..., Vector]] = (
+    ANY_TYPE
+    | FLOATS
+    | {
+        "Round16": lambda x: (rounded_bits(x) & 0xFFFF0000).convert("bitcast", "float32"),
+        "Pack16": lambda x: cast(rounded_bits(x) >> 16, "uint16"),
+        "Unpack16": lambda x: (cast(x, "uint32") << 16).convert("bitcast", "float32"),
+    }
+)

@@ -30,45 +30,39 @@ class Call(NamedTuple):
     places: list[tuple[int, int]]  # of its workspace and each array: a tensor's number, and bytes into it
 
 
-def program(
-    inputs: Sequence[int], outputs: Sequence[tuple[tuple[int, ...], str]], calls: Sequence[Call]
-) -> tf.Tensor:
-    """The table that `driver` reads, from the inputs' bytes and the outputs' shapes and types.
+class Table:
+    """What `driver` reads: the bytes of each input, the shape and type of each output, and the calls.
 
     Tensors are numbered from 0: the table itself, the inputs, and then the outputs.
     """
-    table = [
-        1 + len(inputs) + len(outputs),
-        max(len(call.places) for call in calls),
-        1 + len(inputs),
-        0,
-        *inputs,
-    ]
-    for shape, name in outputs:
-        dtype = tf.as_dtype(name)
-        table += [dtype.as_datatype_enum, math.prod(shape) * dtype.size, len(shape), *shape]
-    table.append(len(calls))
-    for address, places in calls:
-        table += [address, len(places), *(number for place in places for number in place)]
-    table[3] = 8 * len(table)
-    return tf.constant(np.array(table, np.int64))
 
+    def __init__(
+        self, inputs: list[int], outputs: list[tuple[tuple[int, ...], str]], calls: list[Call]
+    ) -> None:
+        self.shapes, self.dtypes = [shape for shape, _ in outputs], [tf.as_dtype(name) for _, name in outputs]
+        head = [1 + len(inputs) + len(outputs), max(len(call.places) for call in calls), 1 + len(inputs)]
+        rest = list(inputs)
+        for shape, dtype in zip(self.shapes, self.dtypes, strict=True):
+            rest += [dtype.as_datatype_enum, math.prod(shape) * dtype.size, len(shape), *shape]
+        rest.append(len(calls))
+        for address, places in calls:
+            rest += [address, len(places), *(number for place in places for number in place)]
+        own_bytes = 8 * (len(head) + 1 + len(rest))
+        self.numbers = tf.constant(np.array([*head, own_bytes, *rest], np.int64))
 
-def run(
-    table: tf.Tensor, inputs: Sequence[tf.Tensor], outputs: Sequence[tuple[tuple[int, ...], str]]
-) -> list[tf.Tensor]:
-    """Adds the operation to the graph that is being built."""
-    types = [x.dtype for x in inputs], [tf.as_dtype(name) for _, name in outputs]
-    attributes = {
-        side: tf.compat.v1.AttrValue(list={"type": [dtype.as_datatype_enum for dtype in dtypes]})
-        for side, dtypes in zip(("Tin", "Tout"), types, strict=True)
-    }
-    op = tf.compat.v1.get_default_graph().create_op(
-        registered(), [table, *inputs], types[1], name="Loops", attrs=attributes
-    )
-    for tensor, (shape, _) in zip(op.outputs, outputs, strict=True):
-        tensor.set_shape(shape)
-    return op.outputs
+    def run(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Adds the operation to the graph that is being built."""
+        attributes = {
+            side: tf.compat.v1.AttrValue(list={"type": [dtype.as_datatype_enum for dtype in dtypes]})
+            for side, dtypes in (("Tin", [x.dtype for x in inputs]), ("Tout", self.dtypes))
+        }
+        graph = tf.compat.v1.get_default_graph()
+        op = graph.create_op(
+            registered(), [self.numbers, *inputs], self.dtypes, name="Loops", attrs=attributes
+        )
+        for tensor, shape in zip(op.outputs, self.shapes, strict=True):
+            tensor.set_shape(shape)
+        return op.outputs
 
 
 def driver(code: Code) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Node, Plain
-from cnn_raw.kernels.graph.plan import NoRule, Plan, replay, static_shape
+from cnn_raw.kernels.graph.plan import NoRule, Plan, as_held, held_as, replay, static_shape
 from cnn_raw.kernels.rules import convolution, elementwise, movement, pooling, products, reductions
 
 RULES: dict[str, Callable] = {
@@ -42,9 +42,9 @@ class Reading(Plan):
         self.reasons: dict[tf.Operation, str] = {}  # why each of those has no rule
         self.origins: dict[Node, tf.Operation] = {}
         for placeholder, value in zip(graph.inputs, arguments, strict=True):
-            given = functools.partial(lambda value: value, value)
+            given = functools.partial(as_held, value)
             self.nodes[placeholder.name] = Plain(
-                (), static_shape(placeholder), placeholder.dtype.name, function=given
+                (), static_shape(placeholder), held_as(placeholder), function=given
             )
         for op in in_order(graph):
             if op.type != "NoOp" and not (op.outputs and op.outputs[0].name in self.nodes):
@@ -72,7 +72,9 @@ class Reading(Plan):
         ):
             raise NoRule("a shape is empty, or known only when it runs")
         nodes = RULES[op.type](op, self)
-        return nodes if isinstance(nodes, list) else [nodes]
+        if isinstance(nodes, list):
+            return nodes
+        return [elementwise.rounded(op, nodes, self)]
 
     def as_it_stands(self, op: tf.Operation) -> list[Node]:
         def function(*inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -86,6 +88,6 @@ class Reading(Plan):
             tuple(map(self.whole, op.inputs)), None, "", function=function, after=after
         )
         return [
-            Plain((node,), static_shape(y), y.dtype.name, function=operator.itemgetter(k))
+            Plain((node,), static_shape(y), held_as(y), function=operator.itemgetter(k))
             for k, y in enumerate(op.outputs)
         ]

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.emission import core_shares
 from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Plain, Shape
-from cnn_raw.kernels.graph.plan import NoRule, Plan, replay, static_shape
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, replay, static_shape
+from cnn_raw.kernels.graph.schedule import core_shares
 from cnn_raw.kernels.loops import windows, winograd
 from cnn_raw.kernels.loops.arrays import padded
 from cnn_raw.kernels.loops.transforms import MOST_POINTS
@@ -49,7 +49,7 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
     dense = depths == [channels, filters] and "Depthwise" not in op.type
     depthwise = channels == filters == math.prod(depths) and not dense
     looped = dense or depthwise
-    if not looped or x.dtype != tf.float32 or set(op.get_attr("dilations")) != {1} or x.shape.rank != 4:
+    if not looped or held_as(x) != "float32" or set(op.get_attr("dilations")) != {1} or x.shape.rank != 4:
         return in_tensorflow(op, plan)
     if (depthwise and wide > LARGEST) or (for_input and math.prod(strides) > LARGEST):
         return in_tensorflow(op, plan)
@@ -123,7 +123,7 @@ def in_tensorflow(op: tf.Operation, plan: Plan) -> Node:
     def function(w: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
         return replay(op, tf.constant([dy.shape[0], *shape[1:]]), w, dy)[0]
 
-    return Plain((plan.whole(b), plan.chunks(rest[0])), shape, b.dtype.name, Form.CHUNKS, function=function)
+    return Plain((plan.whole(b), plan.chunks(rest[0])), shape, held_as(b), Form.CHUNKS, function=function)
 
 
 RULES = {

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Node, Plain
-from cnn_raw.kernels.graph.plan import NoRule, Plan, replay, static_shape, static_value
+from cnn_raw.kernels.graph.nodes import Kernel, Literal, Node, Plain
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, replay, static_shape, static_value
 from cnn_raw.kernels.loops.code import TYPES
-from cnn_raw.kernels.loops.functions import ANY_TYPE, FUNCTIONS
+from cnn_raw.kernels.loops.functions import ANY_TYPE, FLOATS
 
 # These have no loop, but can still run on each core's share of the batch.
 OTHERS = (
@@ -23,25 +23,42 @@ OTHERS = (
     "Xdivy",
     "Xlogy",
 )
+# These only pick or move values, so their results need no rounding.
+EXACT = {
+    "Abs", "BroadcastTo", "ExpandDims", "Fill", "Identity", "Max", "MaxPool", "Maximum", "Min", "Minimum",
+    "Neg", "Pad", "PadV2", "Relu", "Relu6", "Relu6Grad", "ReluGrad", "Reshape", "ReverseV2", "SelectV2",
+    "Slice", "Squeeze", "StopGradient", "StridedSlice", "StridedSliceGrad", "Tile", "Transpose",
+}  # fmt: skip
 
 
 def require_types(*tensors: tf.Tensor) -> None:
     for tensor in tensors:
-        if tensor.dtype.name not in TYPES or 0 in tensor.shape:
+        if held_as(tensor) not in TYPES or 0 in tensor.shape:
             raise NoRule(f"the loops do not take {tensor.dtype.name}")
 
 
 def elementwise(op: tf.Operation, plan: Plan) -> Node:
-    inputs, dtype = [plan[x] for x in op.inputs], op.outputs[0].dtype.name
+    inputs, dtype = [plan[x] for x in op.inputs], held_as(op.outputs[0])
     if op.type == "BiasAdd" and op.get_attr("data_format") != b"NHWC":
         raise NoRule("its channels are not last")
     if all(node.shape == () for node in inputs):
         return Plain(tuple(inputs), (), dtype, function=lambda *xs: replay(op, *xs)[0])
-    typed = all(x.dtype.name in TYPES and 0 not in x.shape for x in (*op.inputs, *op.outputs))
+    typed = all(held_as(x) in TYPES and 0 not in x.shape for x in (*op.inputs, *op.outputs))
     if not typed or (op.type not in ANY_TYPE and inputs[0].dtype != "float32"):
         return in_tensorflow(op, plan)
     settings = (dtype,) if op.type == "Cast" else (op.get_attr("alpha"),) if "Leaky" in op.type else ()
     return plan.formula(op.type, *inputs, dtype=dtype, settings=settings)
+
+
+def rounded(op: tf.Operation, result: Node, plan: Plan) -> Node:
+    """A result in bfloat16 is computed in float32, and then rounded. A kernel's is stored in two bytes."""
+    if op.outputs[0].dtype != tf.bfloat16 or op.type in EXACT or isinstance(result, Plain | Literal):
+        return result
+    if isinstance(result, Kernel) and result.chunked:
+        return plan.formula(
+            "Unpack16", plan.formula("Pack16", result, dtype="uint16", keep=True), dtype="float32"
+        )
+    return plan.formula("Round16", result)
 
 
 def in_tensorflow(op: tf.Operation, plan: Plan) -> Node:
@@ -54,7 +71,7 @@ def in_tensorflow(op: tf.Operation, plan: Plan) -> Node:
 def power(op: tf.Operation, plan: Plan) -> Node:
     """Small whole powers are products."""
     x, exponent = op.inputs
-    if x.dtype == tf.float32 and exponent.shape.rank == 0 and plan[x].chunked:
+    if held_as(x) == "float32" and exponent.shape.rank == 0 and plan[x].chunked:
         try:
             times = static_value(exponent)
         except NoRule:
@@ -68,17 +85,17 @@ def constant(op: tf.Operation, plan: Plan) -> Node:
     y = op.outputs[0]
     require_types(y)
     if op.type != "Const":
-        return plan.literal(int(op.type == "OnesLike"), y.dtype.name)
+        return plan.literal(int(op.type == "OnesLike"), held_as(y))
     value = np.asarray(tf.get_static_value(y))
     if value.tobytes() != value.flat[0].tobytes() * value.size or value.ndim == 1:
         raise NoRule("it is not one number")
-    return plan.literal(value.flat[0].item(), y.dtype.name)
+    return plan.literal(value.flat[0].item(), held_as(y))
 
 
 def shapes(op: tf.Operation, plan: Plan) -> list[Node]:
     """Known shapes are constants, so no tensor is computed for its shape alone."""
     measure = {"Size": tf.TensorShape.num_elements, "Rank": len}.get(op.type, list)
-    return [plan.constant(np.array(measure(x.shape), op.outputs[0].dtype.name)) for x in op.inputs]
+    return [plan.constant(np.array(measure(x.shape), held_as(op.outputs[0]))) for x in op.inputs]
 
 
 def broadcast(op: tf.Operation, plan: Plan) -> Node:
@@ -93,7 +110,7 @@ def broadcast(op: tf.Operation, plan: Plan) -> Node:
 
 
 RULES = {
-    **dict.fromkeys(FUNCTIONS.keys() - {"Identity"}, elementwise),
+    **dict.fromkeys(ANY_TYPE.keys() - {"Identity"} | FLOATS.keys(), elementwise),
     **dict.fromkeys(OTHERS, in_tensorflow),
     "Pow": power,
     **dict.fromkeys(("Const", "ZerosLike", "OnesLike"), constant),

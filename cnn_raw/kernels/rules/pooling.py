@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Node, Shape
-from cnn_raw.kernels.graph.plan import NoRule, Plan, static_shape
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape
 from cnn_raw.kernels.rules.convolution import zeros_before
 from cnn_raw.kernels.rules.movement import box
 from cnn_raw.kernels.rules.reductions import reduced
@@ -20,7 +20,7 @@ class Pool:
 
     def __init__(self, op: tf.Operation, x: Shape, y: Shape, plan: Plan) -> None:
         size, strides = op.get_attr("ksize"), op.get_attr("strides")
-        if op.get_attr("T") != tf.float32 or {*size[::3], *strides[::3]} != {1}:
+        if held_as(op.outputs[0]) != "float32" or {*size[::3], *strides[::3]} != {1}:
             raise NoRule("it is not a pool of float32 over rows and columns")
         self.plan, self.x, self.y, self.size, self.strides = plan, x, y, tuple(size[1:3]), strides[1:3]
         before = zeros_before(op, x, self.size, y)

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.emission import core_shares
 from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Plain, Shape
-from cnn_raw.kernels.graph.plan import NoRule, Plan, replay, static_shape
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, replay, static_shape
+from cnn_raw.kernels.graph.schedule import core_shares
 from cnn_raw.kernels.loops.windows import pointwise, pointwise_filter_gradient
 
 LARGE = 2**24  # multiplications, which are worth sharing between cores
@@ -32,7 +32,7 @@ def along_channels(x: Node, other: Node, shape: Shape, plan: Plan) -> Node:
 def matmul(op: tf.Operation, plan: Plan) -> Node:
     (a, b), shape = op.inputs, static_shape(op.outputs[0])
     by_pixel = a.shape[:-1].num_elements() > plan.batch and plan.by_image(static_shape(a), plan[a], plan[b])
-    if by_pixel and a.dtype == tf.float32 and b.shape.rank == 2:
+    if by_pixel and held_as(a) == "float32" and b.shape.rank == 2:
         if not turned(op)[0]:
             w = plan.whole(b)
             w = Plain((w,), w.shape[::-1], w.dtype, function=tf.transpose) if turned(op)[1] else w
@@ -77,7 +77,7 @@ def shared_between_cores(op: tf.Operation, plan: Plan) -> Node:
             return tf.add_n(list(map(product, shares(a, 1), shares(b, 0))))
         return product(a, b)
 
-    return Plain((plan.whole(a), plan.whole(b)), (rows, columns), a.dtype.name, function=function)
+    return Plain((plan.whole(a), plan.whole(b)), (rows, columns), held_as(a), function=function)
 
 
 RULES = dict.fromkeys(("MatMul", "BatchMatMulV2"), matmul)

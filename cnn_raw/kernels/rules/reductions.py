@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Form, Node, Plain, Scatter
-from cnn_raw.kernels.graph.plan import NoRule, Plan, static_shape, static_value
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape, static_value
 from cnn_raw.kernels.loops.arrays import row_major
 from cnn_raw.kernels.rules import products
 from cnn_raw.kernels.rules.movement import images
@@ -38,7 +38,7 @@ def settle_shape(op: tf.Operation) -> None:
 
 def reduction(op: tf.Operation, plan: Plan) -> Node:
     x, shape = op.inputs[0], static_shape(op.outputs[0])
-    if x.dtype != tf.float32 or 0 in x.shape:
+    if held_as(x) != "float32" or 0 in x.shape:
         raise NoRule(f"the loops do not reduce {x.dtype.name}")
     if x.shape.num_elements() == math.prod(shape):
         return plan.reshaped(plan.exact(x), shape)
