@@ -11,14 +11,24 @@ import sys
 import tempfile
 from collections.abc import Iterator
 
+from cnn_raw.errors import UserError
+
+MOST_CORES = 1024
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 # Left alone, XLA uses half of an AVX-512 register, and its maximum drops a NaN.
 XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
 
 
+@functools.cache
 def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """How many cores this process may use, by its affinity and its container's quota; or $CNN_RAW_CORES."""
+    if not (setting := os.environ.get("CNN_RAW_CORES")):
+        import loky
+
+        return loky.cpu_count()
+    if not (setting.isdecimal() and 1 <= int(setting) <= MOST_CORES):
+        raise UserError(f"CNN_RAW_CORES must be a whole number from 1 to {MOST_CORES}, not {setting!r}")
+    return int(setting)
 
 
 @functools.cache
@@ -73,15 +83,19 @@ def import_tensorflow() -> None:
 
 
 def tune(fast: bool) -> bool:
-    """Prepares the process for training. Returns False if it is too late for the fast kernels' threads."""
+    """Prepares the process for training, on the `fast` kernels or the plain ones.
+
+    Returns False if it is too late to give the fast kernels a thread for each core.
+    """
     keep_freed_memory()
     import_tensorflow()
     import tensorflow as tf
 
-    if fast:
-        try:  # chunks of the batch run side by side, each on one core
-            tf.config.threading.set_intra_op_parallelism_threads(1)
-            tf.config.threading.set_inter_op_parallelism_threads(cores())
-        except RuntimeError:
-            return False
+    threads = tf.config.threading
+    try:  # TensorFlow would count the cores of a container's host. The user's own settings win
+        threads.set_intra_op_parallelism_threads(threads.get_intra_op_parallelism_threads() or cores())
+        if fast:  # each core runs an operation on its share of the batch
+            threads.set_inter_op_parallelism_threads(threads.get_inter_op_parallelism_threads() or cores())
+    except RuntimeError:
+        return not fast
     return True

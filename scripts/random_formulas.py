@@ -96,13 +96,21 @@ class Draw:
             tape.watch(self.weights[-1])
         return self.weights[-1]
 
-    def rounded(self, y: tf.Tensor, terms: tf.Tensor | None = None) -> tf.Tensor:
-        """Marks a result that may round otherwise. That of a sum is as uncertain as its largest term."""
+    def rounded(
+        self, y: tf.Tensor, terms: tf.Tensor | None = None, through: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Marks a result that may round otherwise. That of a sum is as uncertain as its largest term.
+
+        `through` is the input of a function whose slope is worked out from its output, as 1 - y**2 is.
+        """
         self.exact = False
         if not self.nudge:
             return y
         noise = np.random.default_rng([abs(self.nudge), len(self.names)]).choice([-1, 1], y.shape)
         size = np.abs(finite(y.numpy())) + (0 if terms is None else largest(terms.numpy()))
+        if through is not None:
+            zero = tf.where(tf.math.is_finite(through), through - tf.stop_gradient(through), 0)
+            y += NUDGE * np.sign(self.nudge).item() * zero
         return y + (np.sign(self.nudge) * NUDGE * noise * size).astype(np.float32)
 
     def tamed(self, x: tf.Tensor) -> tf.Tensor:
@@ -127,12 +135,15 @@ def exact(d, x, earlier):
 
 
 def rounded(d, x, earlier):
-    return d.rounded(d.named(ROUNDED)(x))
+    function = d.named(ROUNDED)
+    return d.rounded(function(x), through=x if function in (tf.tanh, tf.sigmoid) else None)
 
 
 def activation(d, x, earlier):
-    function = d.named(ACTIVATIONS)  # the plain ELU takes 1 from exp(x), and so rounds like a sum
-    return d.rounded(function(d.tamed(x)), tf.ones(1) if function in (tf.nn.elu, tf.nn.selu) else None)
+    function, x = d.named(ACTIVATIONS), d.tamed(x)
+    if function in (tf.nn.elu, tf.nn.selu):  # the plain ones take 1 from exp(x), and so round like a sum
+        return d.rounded(function(x), tf.ones(1), through=x)
+    return d.rounded(function(x))
 
 
 def mish(d, x, earlier):
@@ -308,7 +319,9 @@ def disagreement(seed: int) -> tuple[str | None, bool]:
                 TOLERANCE * scale + 2 * np.abs(plain - plain[0]).max(),
             )
             sharp &= allowed <= 0.01 * scale
-            if not error <= allowed + 1e-30:
+            if not (
+                error <= allowed + 1e-30 or allowed > scale > 0
+            ):  # else the nudges leave no digit to compare
                 return f"{fault} it is off by {error:.1e}, where {allowed:.1e} is allowed", True
     return None, sharp
 

@@ -55,7 +55,7 @@ def accelerate(function: Callable) -> Callable:
             note(f"the fast kernels could not rewrite a function, so it runs plain ({first_line(error)})")
             return traced(*arguments)
         for op, reason in rewrite.left_plain():
-            note(f"{op.type} runs plain, on one core, as {reason}")
+            note(f"{op.type} runs plain, as {reason}")
         return fast()
 
     return rewritten

@@ -19,7 +19,7 @@ REST = "TensorFlow's own operations"
 
 
 class Line(NamedTuple):
-    how: str  # the name of the loops; or "plain", on one core; or "shared", which is plain on all of them
+    how: str  # the name of the loops; or "plain"; or "shared", which is plain on each core's share
     what: str  # the operations that it does
     shape: Shape | None  # of its result, or of the loop
     scopes: tuple[str, ...]  # the `tf.name_scope`s of those operations

@@ -143,7 +143,7 @@ def test_a_gradient_through_a_loop_runs_with_a_note(loop, capsys):
     function = slope(lambda x: loop(2 * x))
     np.testing.assert_allclose(fast(function, NOISE), function(NOISE), rtol=1e-4, atol=1e-4)
     notes = capsys.readouterr().err
-    assert "runs plain, on one core" in notes and "could not rewrite" not in notes
+    assert "runs plain, as it has no rule" in notes and "could not rewrite" not in notes
 
 
 def unrolled(x, y):

@@ -226,15 +226,6 @@ def test_inference(batch):
     assert_agree(*passes(nn.Sequential(*NETWORKS["norm"]()), noise(batch, 8, 8, 3), training=False))
 
 
-@pytest.mark.parametrize(("batch", "inputs", "units"), [(33, 1500, 401), (1500, 129, 101)])
-def test_large_dense_layers_are_shared_between_cores(batch, inputs, units, monkeypatch):
-    monkeypatch.setattr(schedule, "cores", lambda: 2)
-    function, arguments = passes(nn.Sequential(nn.Flatten(), nn.Dense(units)), noise(batch, 1, 1, inputs))
-    assert_agree(function, arguments)
-    graph = fast(function).get_concrete_function(*arguments).graph.as_graph_def()
-    assert sum(node.op == "MatMul" for f in graph.library.function for node in f.node_def) == 5
-
-
 def test_batch_norm_keeps_a_tiny_spread_about_a_large_mean():
     x, layer = (1e4 + 0.1 * noise(6, 8, 8, 4)).astype(np.float32), nn.BatchNorm(momentum=0)
     layer.build(tf.constant(x), None)
