@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("run", metavar="RUN", help=options.RUN_HELP)
     parser.add_argument("--output", type=Path, required=True, metavar="PATH", help="a new file or folder")
     parser.add_argument("--format", choices=FORMATS, help="default: the ending of --output, else saved_model")
-    options.add_code_flags(parser)
+    options.add_code_flags(parser, opens=True)
     parser.set_defaults(kernels="plain", device="cpu")
     return cli.run(parser, export, argv)
 

@@ -15,6 +15,7 @@ class Pruning:
         self.sparsity, self.rewind = sparsity, rewind
 
     def build(self, learner):  # these variables are checkpointed with the weights
+        assert not learner.average, "an average of the weights would not be sparse"
         self.pruned = [w for w in learner.weights if w.shape.rank > 1]
         self.masks = [tf.Variable(tf.ones_like(w), trainable=False) for w in self.pruned]
         self.early = [tf.Variable(w, trainable=False) for w in learner.weights]

@@ -70,7 +70,7 @@ def recipe_changes(flags: argparse.Namespace) -> dict[str, Any]:
 def with_flags(flags: argparse.Namespace, *recipes: Recipe) -> list[Recipe]:
     """The recipes with the fields that the user set, and each with those of its own settings."""
     parser = flags.parser.rest_parser()
-    own = {name: recipe.kind(name) for recipe in recipes for name in recipe.settings if name not in SETTINGS}
+    own = {name: recipe.kind(name) for recipe in recipes for name in recipe.settings}
     for name, kind in own.items():
         if f"--{name}" in parser.other_flags:
             raise UserError(f"the recipe's setting {name} has the name of another flag. Rename the keyword")
@@ -105,10 +105,12 @@ def add_machine_flags(parser: Parser, *, training: bool = False) -> None:
         add("--eager", action="store_true", help="run uncompiled, so that a debugger stops inside a layer")
 
 
-def add_code_flags(parser: Parser) -> None:
+def add_code_flags(parser: Parser, *, opens: bool = False) -> None:
     add = parser.add_argument
     add("--trust_code", action="store_true", help="execute the user code that a run holds")
     add("--allow_changed_code", action="store_true", help="use a run's weights though the math has changed")
+    if opens:
+        add("--recipe", metavar="FILE:NAME", help="your code, in place of the run's copy of it")
 
 
 def run_parser(command: str, description: str | None, *, scores: bool = False) -> Parser:
@@ -120,11 +122,11 @@ def run_parser(command: str, description: str | None, *, scores: bool = False) -
         add("--data", metavar="NAME|PATH", help="other labelled images (default: the run's own data)")
         add("--split", choices=("test", "val", "train"), help="default: test, or val where there is none")
     add_machine_flags(parser)
-    add_code_flags(parser)
+    add_code_flags(parser, opens=True)
     return parser
 
 
 def open_run(flags: argparse.Namespace) -> "Run":
     RunFolder(folder_and_epoch(flags.run)[0]).require_run()  # a wrong path need not wait for TensorFlow
-    names = ("trust_code", "allow_changed_code", "kernels", "device")
+    names = ("trust_code", "allow_changed_code", "recipe", "kernels", "device")
     return cnn_raw.load_run(flags.run, **{name: getattr(flags, name) for name in names})

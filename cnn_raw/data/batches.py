@@ -16,6 +16,16 @@ def minibatches(count: int, batch_size: int, seed: int, epoch: int) -> Iterator[
         yield order[start : start + batch_size]
 
 
+def even_out(batches: list[np.ndarray]) -> list[np.ndarray]:
+    """A last batch of under a quarter of the size shares evenly with the one before it.
+
+    A few images would count for as much as a whole batch, in the update and in batch norm's averages.
+    """
+    if len(batches) < 2 or len(batches[-1]) >= len(batches[0]) / 4:
+        return batches
+    return batches[:-2] + np.array_split(np.concatenate(batches[-2:]), 2)
+
+
 def one_hot(labels: tf.Tensor | np.ndarray, classes: int) -> tf.Tensor:
     """targets[n,k] = 1 where labels[n] = k, else 0. Integers [N] -> float32 [N, classes]."""
     return tf.cast(tf.cast(labels, tf.int64)[..., None] == np.arange(classes), tf.float32)

@@ -72,7 +72,9 @@ class Normalizer(ABC):
 
     def state(self) -> dict[str, Any]:
         """What `restore_normalizer` needs: JSON values and NumPy arrays."""
-        name = next(name for name, kind in NORMALIZERS.items() if kind is type(self))
+        name = next((name for name, kind in NORMALIZERS.items() if kind is type(self)), None)
+        if name is None:
+            raise UserError(f"a run cannot store the normalizer {type(self).__name__}. Make it a first layer")
         return {"name": name, **vars(self)}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import math
 import random
 import re
@@ -150,15 +151,22 @@ def build_to_train(
     count, classes = max(SAMPLE_VALUES // math.prod(dataset.shape), 2), len(dataset.class_names)
     sample = dataset.train.spread(count)
     model = build_model(recipe, normalize(sample.spread(len(made_up_images(dataset.shape))).images), classes)
-    if shared := {*map(id, model.trainable_variables)} & {*map(id, without_data.variables)}:
+    shared = {*map(id, outside_frozen(model))} & {*map(id, without_data.variables)}
+    if shared and not recipe.format_1:
         name = next(name for name, v in named_variables(model).items() if id(v) in shared)
         raise UserError(
             f"every call of model(classes) gives the same variable {name}, so no run would start afresh. "
-            "Make the layers inside that function, or put those that are not to be trained in nn.Frozen"
+            "Make it inside that function, or put the layers that are never to change in nn.Frozen"
         )
     pairs = zip(*(m.layers if type(m) is nn.Sequential else [m] for m in (model, without_data)), strict=True)
     depth = max((k for k, pair in enumerate(pairs, 1) if not same_values(*pair)), default=0)
     return build_model(recipe, normalize(sample.images), classes, depth) if depth else model
+
+
+def outside_frozen(model: nn.Layer) -> list[tf.Variable]:
+    layers = [model, *(layer for _, layer in nn.named_layers(model))]
+    frozen = {id(v) for layer in layers if isinstance(layer, nn.Frozen) for v in layer.variables}
+    return [v for v in model.variables if id(v) not in frozen]
 
 
 def same_values(a: nn.Layer, b: nn.Layer) -> bool:
@@ -211,14 +219,24 @@ def make_optimizer(recipe: Recipe) -> optim.Optimizer:
     return optimizer
 
 
-def own_copy(code: Any) -> Any:
-    """A step or a loss for one run alone, so that no run starts from the state that another has left."""
+def own_copy(code: Any, copied: dict[int, Any] | None = None) -> Any:
+    """A step or a loss for one run alone, so that no run starts from the state that another has left.
+
+    What two of them share stays shared, if they are given one dict as `copied`.
+    """
     if isinstance(code, type):
+        try:
+            inspect.signature(code).bind()
+        except TypeError:
+            raise UserError(
+                f"{code.__name__} takes arguments. Give an instance of it, not the class"
+            ) from None
         return code()
-    variables = [v for v, _ in held_variables(code)]
+    variables, copied = [v for v, _ in held_variables(code)], {} if copied is None else copied
     if not (variables or hasattr(code, "build") or hasattr(code, "after_epoch")):
         return code
-    return copy.deepcopy(code, {id(v): v for v in variables if getattr(v, "stored_in", None)})
+    copied |= {id(v): v for v in variables if getattr(v, "stored_in", None)}
+    return copy.deepcopy(code, copied)
 
 
 def make_normalizer(recipe: Recipe, split: data.Split) -> data.Normalizer:

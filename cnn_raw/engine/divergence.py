@@ -6,7 +6,6 @@ from itertools import islice
 
 import numpy as np
 
-from cnn_raw import data
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.feed import Batch
@@ -36,15 +35,14 @@ def is_finite(trainer: Trainer, loss: object) -> bool:
 
 def diagnose(trainer: Trainer, files: Mapping[str, bytes], start: int, stop: int) -> Diverged:
     """Replays from the checkpoint `files`, which was saved after `start` steps. Steps count from 1 here."""
-    recipe, steps = trainer.recipe, trainer.feed.steps_per_epoch
+    steps = trainer.feed.steps_per_epoch
     place = first_bad_variable(trainer)  # all that can be said if the replay differs, as it may on a GPU
     state = trainer.learner.state  # the first step may have added to it
     checkpoint.restore("latest", files, {name: state[name] for name in checkpoint.names("latest", files)})
     step = start
     while step < stop:
         epoch = step // steps
-        order = data.minibatches(len(trainer.dataset.train), recipe.batch_size, recipe.seed, epoch)
-        for batch in islice(trainer.feed.batches(order, step), stop - step):
+        for batch in islice(trainer.feed.batches(trainer.shuffle(epoch), step), stop - step):
             trainer.validator.copy_weights(averaged=False)  # the weights before the step
             step += 1
             if not is_finite(trainer, trainer.step(batch)["train_loss"]):

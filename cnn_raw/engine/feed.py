@@ -15,6 +15,7 @@ from cnn_raw import data
 from cnn_raw.engine.build import make_schedule
 from cnn_raw.engine.devices import HOST, Machine
 from cnn_raw.engine.frozen_front import FrozenFront
+from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 
 MOST_BYTES_ON_DEVICE = 2**30  # larger data is sent batch by batch
@@ -70,13 +71,13 @@ class Feed:
         dataset: data.Dataset,
         normalize: data.Normalizer,
         machine: Machine,
+        steps_per_epoch: int,
         on_touch: Callable | None = None,
         front: FrozenFront | None = None,
     ) -> None:
         self.recipe, self.split, self.normalize, self.machine = recipe, dataset.train, normalize, machine
         self.classes, self.schedule = len(dataset.class_names), make_schedule(recipe)
-        self.steps_per_epoch = math.ceil(len(self.split) / recipe.batch_size)
-        self.steps = recipe.epochs * self.steps_per_epoch
+        self.steps_per_epoch, self.steps = steps_per_epoch, recipe.epochs * steps_per_epoch
         self.augmentation = data.Augmentation(
             **{field.name: getattr(recipe, field.name) for field in dataclasses.fields(data.Augmentation)}
         )
@@ -133,11 +134,11 @@ class Feed:
         """An epoch's batches from `step` on. Each is prepared while the one before it trains."""
         if self.front:
             self.front.remember(self.split)
-        done, order = step % self.steps_per_epoch, list(order)
-        # A few images would count for as much as a whole batch, in the update and in batch norm's averages.
-        if len(order) > 1 and len(order[-1]) < len(order[0]) / 4 and not self.recipe.format_1:
-            order[-2:] = np.array_split(np.concatenate(order[-2:]), 2)
-        batches = itertools.starmap(self.batch, enumerate(order[done:], step))
+        if len(order := list(order)) != self.steps_per_epoch:
+            raise UserError(
+                f"this epoch has {len(order)} batches, but Trainer.shuffle(0) gave {self.steps_per_epoch}"
+            )
+        batches = itertools.starmap(self.batch, enumerate(order[step % len(order) :], step))
         if self.machine.eager:  # a debugger follows one thread
             yield from batches
             return

@@ -65,4 +65,5 @@ def frozen_front(recipe: Recipe, dataset: data.Dataset, whole: Classifier) -> Fr
         return None
     front = FrozenFront(whole, depth)
     images = sum(len(split) for split in (dataset.train, dataset.val, dataset.test) if split)
-    return front if images * front.front.infer(dataset.train.take([0])).numpy().nbytes <= MOST_BYTES else None
+    output = front.front.infer(dataset.train.take([0]))
+    return front if tf.is_tensor(output) and images * output.numpy().nbytes <= MOST_BYTES else None

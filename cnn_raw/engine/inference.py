@@ -66,6 +66,7 @@ class Classifier:
     def logits(self, split: data.Split, *, tta: bool = False, size: int | None = None) -> np.ndarray:
         """[N, classes]. With `tta`, the mean over several views of each image."""
         size = size or padded_rows(split)
+        size = size if self.machine.fast else max(size, 2)  # without AVX-512, oneDNN crawls on one image
 
         def batch(start: int) -> np.ndarray:
             # The last image fills the last batch up, so that one graph serves all.
@@ -99,6 +100,7 @@ class Classifier:
         """The mean over the split of each value that metrics(model, x, targets) gives."""
         sums: dict[str, float] = {}
         size = batch_rows(split.shape)
+        split = split.subset(np.random.default_rng(0).permutation(len(split)))  # it may be sorted by class
         with unchanged(self.model.variables):  # whatever the function does, the weights stay as scored
             for start in range(0, len(split), size):
                 part = split.subset(slice(start, start + size))

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
+from cnn_raw.data.batches import even_out, minibatches
 from cnn_raw.engine import build, checkpoint
 from cnn_raw.engine.devices import Machine, run_eagerly, run_graph
 from cnn_raw.engine.feed import Batch, Feed
 from cnn_raw.engine.replicas import on_replicas
+from cnn_raw.engine.state import run_after_epoch
 from cnn_raw.engine.step import Learner, measures
 from cnn_raw.engine.validation import Validator
 from cnn_raw.recipes import Recipe
@@ -53,11 +56,18 @@ class Trainer:
             initialize(model)
             self.learner = Learner(recipe, model, build.class_weights(recipe, dataset), normalize)
         self.validator = Validator(self.learner, twin, dataset, machine)
-        self.feed = Feed(
-            recipe, dataset, normalize, machine, self.learner.outsiders.note, self.validator.front
-        )
+        if front := self.validator.front:
+            self.learner.network = front.behind(model)
+        steps_per_epoch, on_touch = len(self.shuffle(0)), self.learner.outsiders.note
+        self.feed = Feed(recipe, dataset, normalize, machine, steps_per_epoch, on_touch, front)
         build.require_sizes(twin, normalize(dataset.train.take([0])), self.feed.sizes)
         self.graphs: dict[tuple, Any] = {}  # the compiled step, for each shape of batch
+
+    def shuffle(self, epoch: int) -> list[np.ndarray]:
+        """The rows of each batch. Change it as you like, but give every epoch as many batches."""
+        recipe = self.recipe
+        order = list(minibatches(len(self.dataset.train), recipe.batch_size, recipe.seed, epoch))
+        return order if recipe.format_1 else even_out(order)
 
     def train(self, journal: Journal) -> None:
         """Goes on from wherever `journal.progress` stands."""
@@ -66,15 +76,15 @@ class Trainer:
             epoch = len(progress.history)  # counted from 0
             self.validator.note_statistics()
 
-            order = data.minibatches(len(self.dataset.train), recipe.batch_size, recipe.seed, epoch)
-            for batch in journal.watch(self.feed.batches(order, progress.step)):
+            for batch in journal.watch(self.feed.batches(self.shuffle(epoch), progress.step)):
                 means = self.step(batch)
                 progress.add_step(batch.shape[0], means, self.feed.steps_per_epoch)
 
             row = {"epoch": epoch + 1, **progress.epoch_means(), **self.validator.validate()}
             with journal.recording(row):
-                if hasattr(learner.step, "after_epoch"):
-                    learner.step.after_epoch(learner, row)
+                if changed := run_after_epoch(learner, row):  # plain attributes, which a graph has frozen
+                    progress.step_attributes |= changed
+                    self.graphs.clear()
 
             if journal.checkpoint_is_due():
                 files = checkpoint.save("latest", learner.state)  # all that a resume needs

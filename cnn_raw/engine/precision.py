@@ -1,23 +1,24 @@
 """Mixed precision: layers compute in a half type, while weights, loss and updates stay in float32."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import tensorflow as tf
 
 from cnn_raw import nn
-from cnn_raw.engine.probe import rewire
+from cnn_raw.engine.probe import rewired
 
 HALVES = {"mixed_float16": tf.float16, "mixed_bfloat16": tf.bfloat16}
 
 
-def in_half_precision(model: nn.Layer, half: tf.DType) -> nn.Layer:
-    """A view of the model that reads each trained weight through a cast. Call it under the tape."""
+def in_precision(model: nn.Layer, half: tf.DType | None) -> AbstractContextManager[nn.Layer]:
+    """With a `half` type, a view of the model that reads each trainable weight through a cast."""
 
     def cast(old: Any, new: Any) -> Any:
         return tf.cast(old, half) if isinstance(old, tf.Variable) and old.trainable else new
 
-    return rewire(model, cast)
+    return rewired(model, cast) if half else nullcontext(model)
 
 
 class LossScale(tf.Module):
@@ -39,7 +40,11 @@ class LossScale(tf.Module):
         scaled = tape.gradient(loss, weights, output_gradients=self.scale.read_value())
         return [None if g is None else tf.convert_to_tensor(g) / self.scale for g in scaled]
 
-    def unless_overflow(self, gradients: Sequence[tf.Tensor | None], update: Callable[[], None]) -> None:
+    def unless_overflow(self, gradients: Sequence[tf.Tensor | None], *moves: Callable[[], None]) -> None:
+        def update() -> None:
+            for move in moves:
+                move()
+
         finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(g)) for g in gradients if g is not None])
         # At a scale of 1 the fault lies in the gradient, so the step goes ahead and the run reports it.
         tf.cond(finite | (self.scale <= 1), update, lambda: None)

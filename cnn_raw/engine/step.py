@@ -1,6 +1,7 @@
 """One training step: from a batch to the weight update."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import tensorflow as tf
 
 from cnn_raw import data, nn, optim
 from cnn_raw.engine.build import make_loss, make_optimizer, named_variables, own_copy, short_name
-from cnn_raw.engine.outsiders import Outsiders, is_stored, not_among, require_no_gradient
-from cnn_raw.engine.precision import HALVES, LossScale, in_half_precision
+from cnn_raw.engine.precision import HALVES, LossScale, in_precision
 from cnn_raw.engine.probe import trace_layers
 from cnn_raw.engine.replicas import mean_over_replicas
+from cnn_raw.engine.state import Outsiders, is_stored, not_among, require_no_gradient, variables_of
 from cnn_raw.errors import UserError
 from cnn_raw.nn.layer import held_variables
 from cnn_raw.recipes import Recipe
@@ -41,11 +42,15 @@ class Learner:
     ) -> None:
         self.recipe, self.model, self.class_weights, self.normalize = recipe, model, class_weights, normalize
         self.network = model  # what takes the step's x: the model, or what lies behind its frozen front
-        self.step, self.example_loss = own_copy(recipe.step or train_step), own_copy(make_loss(recipe))
+        given = recipe.step or train_step, make_loss(recipe)
+        copied: dict[int, Any] = {}
+        self.step, self.example_loss = (own_copy(code, copied) for code in given)
+        originals = not_among(variables_of(*given), variables_of(self.step, self.example_loss))
+        self.outsiders = Outsiders(lambda: self.held().values(), originals)
         self.loss_scale = LossScale() if recipe.precision == "mixed_float16" else None
-        self.outsiders = Outsiders(lambda: self.held().values())
         self.start_optimizing([*named_variables(model, trained=True).values()])
-        self.penalized = [w for w in self.weights if w.shape.rank > 1][:-1]
+        matrices = [w for w in named_variables(model).values() if w.trainable and w.shape.rank > 1]
+        self.penalized = not_among(matrices[:-1], model.non_trainable_variables)
         if hasattr(self.step, "build"):
             self.step.build(self)
         trained = [v for v, is_trained in self.variables_beside_model() if is_trained and not is_stored(v)]
@@ -61,16 +66,15 @@ class Learner:
 
     def logits(self, x: tf.Tensor, seed: nn.Seed) -> tf.Tensor:
         """The model's output in training, computed in the recipe's precision."""
-        if half := HALVES.get(self.recipe.precision):
-            network = in_half_precision(self.network, half)
-            return tf.cast(network(tf.cast(x, half), training=True, seed=seed), x.dtype)
-        return self.network(x, training=True, seed=seed)
+        half = HALVES.get(self.recipe.precision)
+        with in_precision(self.network, half) as network:
+            return tf.cast(network(tf.cast(x, half or x.dtype), training=True, seed=seed), x.dtype)
 
     def activations(self, x: tf.Tensor, seed: nn.Seed) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """The logits, and from the same pass each layer's output, by names such as "3 Conv2D"."""
         half = HALVES.get(self.recipe.precision)
-        model = in_half_precision(self.model, half) if half else self.model
-        logits, calls = trace_layers(model, tf.cast(x, half or x.dtype), training=True, seed=seed)
+        with in_precision(self.model, half) as model:
+            logits, calls = trace_layers(model, tf.cast(x, half or x.dtype), training=True, seed=seed)
         outputs = {call.name: tf.cast(call.output, x.dtype) for call in calls if tf.is_tensor(call.output)}
         return tf.cast(logits, x.dtype), outputs
 
@@ -98,21 +102,22 @@ class Learner:
         require_no_gradient(others, gradients[len(self.weights) :])
         return mean_over_replicas(gradients[: len(self.weights)])
 
-    def update(self, gradients: list[tf.Tensor | None], rate: tf.Tensor, *, checked: bool = False) -> None:
+    def update(self, gradients: list[tf.Tensor | None], rate: tf.Tensor) -> None:
         """Clips the gradients, moves `weights` against them, and averages the result."""
         if len(gradients) != len(self.weights):
             raise UserError(
                 f"the step gives {len(gradients)} gradients for {len(self.weights)} learner.weights. Those "
                 "include the step's own variables, unless they are made with trainable=False"
             )
-        if self.loss_scale and not checked:  # it comes back here unless the gradients have overflowed
-            self.loss_scale.unless_overflow(gradients, lambda: self.update(gradients, rate, checked=True))
-            return
-        if self.recipe.clip_norm:
-            gradients = optim.clip_by_norm(gradients, self.recipe.clip_norm)
-        self.optimizer.apply(gradients, self.weights, rate)
-        if self.average:
-            self.average.update(self.weights)
+        limit = self.recipe.clip_norm
+        clipped = optim.clip_by_norm(gradients, limit) if limit else gradients
+        moves = [partial(self.optimizer.apply, clipped, self.weights, rate)]
+        moves += [partial(self.average.update, self.weights)] if self.average else []
+        if self.loss_scale:
+            self.loss_scale.unless_overflow(gradients, *moves)
+        else:
+            for move in moves:
+                move()
 
     @property
     def state(self) -> dict[str, tf.Variable]:
@@ -130,7 +135,8 @@ class Learner:
 
     def variables_beside_model(self) -> list[tuple[tf.Variable, bool]]:
         """Of the step, the loss, and all that is put on the learner; with whether each is trained."""
-        return [pair for holder in (self.step, self.example_loss, self) for pair in held_variables(holder)]
+        holders = () if self.recipe.format_1 else (self.step, self.example_loss, self)
+        return [pair for holder in holders for pair in held_variables(holder)]
 
     def forgotten(self, tape: tf.GradientTape) -> list[tf.Variable]:
         """Trainable variables on the tape that are not among `weights`, and not meant to stay as they are."""
@@ -148,6 +154,8 @@ def measures(returned: Any, targets: tf.Tensor) -> dict[str, tf.Tensor]:
             'or with numbers of its own, in: return loss, logits, {"name": scalar}'
         )
     loss, logits, own = returned if count == 3 else (*returned, {})
+    if logits.shape[:1] != targets.shape[:1]:
+        raise UserError(f"the step must return logits for its {targets.shape[0]} images, not {logits.shape}")
     hits = tf.cast(tf.argmax(logits, -1) == tf.argmax(targets, -1), loss.dtype)
     means = {"train_loss": loss, "train_accuracy": nn.batch_mean(hits[:, None])[0]}
     for name, value in own.items():

@@ -20,12 +20,19 @@ class Traces:
 
     def reuse(self, fresh: Trainer) -> Trainer:
         """An earlier trainer, set to the starting state of `fresh`; or `fresh` itself."""
-        old = next((old for old in self.trainers if compile_alike(old, fresh)), None)
-        if old is None:
+        for old in self.trainers:
+            if compile_alike(old, fresh):
+                for variable, start in zip(
+                    old.learner.held().values(), fresh.learner.held().values(), strict=True
+                ):
+                    variable.assign(start)
+                old.validator.copy_weights(averaged=False)
+                # A constant in a closure shows only in the answers.
+                if np.array_equal(old.validator.classifier.answers(), fresh.validator.classifier.answers()):
+                    break
+        else:
             self.trainers.append(fresh)
             return fresh
-        for variable, start in zip(old.learner.held().values(), fresh.learner.held().values(), strict=True):
-            variable.assign(start)
         old.recipe, old.feed, old.validator.refresh_rows = (
             fresh.recipe,
             fresh.feed,

@@ -17,18 +17,11 @@ from cnn_raw.engine.build import made_up_images, named_variables
 from cnn_raw.engine.devices import Machine
 from cnn_raw.engine.frozen_front import frozen_front
 from cnn_raw.engine.inference import Classifier, batch_rows
-from cnn_raw.engine.outsiders import require_no_gradient
-from cnn_raw.engine.probe import StandIn, rewire, trace_layers, unchanged
+from cnn_raw.engine.probe import intercepted, rewired, trace_layers, unchanged
 from cnn_raw.engine.replicas import from_chief
+from cnn_raw.engine.state import require_no_gradient
 from cnn_raw.engine.step import Learner
 from cnn_raw.errors import UserError
-
-
-class Measuring(StandIn):
-    """A batch norm that takes the batch's statistics while all around it, dropout too, is in inference."""
-
-    def __call__(self, x: tf.Tensor, **options: Any) -> tf.Tensor:
-        return self._layer(x, **{**options, "training": True})
 
 
 class Validator:
@@ -50,8 +43,6 @@ class Validator:
         self.require_true_copy()
         self.front = frozen_front(recipe, dataset, self.classifier)
         self.scorer = self.front or self.classifier  # its model takes the step's x
-        if self.front:
-            learner.network = self.front.behind(learner.model)
         self.note_statistics()
 
     def validate(self) -> dict[str, float | None]:
@@ -94,8 +85,8 @@ class Validator:
                 return
         raise UserError(
             f"{first_difference(self.classifier, original)} comes out otherwise each time that it is built, "
-            "so the run could not be opened again. What a layer takes from the sample batch, or draws from "
-            "any generator but `rng`, belongs in a tf.Variable with trainable=False"
+            "so the run could not be opened again. What a layer takes from the sample batch, or draws at "
+            "random, belongs in a tf.Variable with trainable=False"
         )
 
     def note_statistics(self) -> None:
@@ -118,14 +109,16 @@ class Validator:
             self.refreshers[moved](tf.constant(self.scorer.inputs(self.dataset.train.subset(rows))), momentum)
 
     def measure(self, norms: frozenset[int], pixels: tf.Tensor, momentum: tf.Tensor) -> tf.Tensor:
-        def measuring(old: Any, new: Any) -> Any:
-            if id(old) not in norms:
-                return new
-            vars(new)["momentum"] = momentum
-            return Measuring(new)
+        """These batch norms take the batch's statistics, while all else, dropout too, is in inference."""
 
-        model = rewire(self.scorer.model, measuring)
-        return model(self.scorer.normalize(pixels), training=False, seed=None)
+        def measuring(original: Any, twin: Any) -> Any:
+            if id(original) not in norms:
+                return twin
+            vars(twin)["momentum"] = momentum
+            return intercepted(twin, lambda call, x, **options: call(x, **options | {"training": True}))
+
+        with rewired(self.scorer.model, measuring) as model:
+            return model(self.scorer.normalize(pixels), training=False, seed=None)
 
 
 def first_difference(a: Classifier, b: Classifier) -> str:

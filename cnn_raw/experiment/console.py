@@ -84,7 +84,7 @@ class Console:
             self.say(f"stopped early: {recipe.patience} epochs with no fall in validation loss")
         epoch, key = (
             f"{'last' if recipe.select == 'last' else 'best'} epoch {best['epoch']}",
-            recipe.select[4:],
+            recipe.selected_key,
         )
         if key != "val_accuracy" and best.get(key) is not None:
             epoch += printable(f", by {key} {best[key]:.4g}")

@@ -29,7 +29,7 @@ from cnn_raw.experiment.resume import (
 from cnn_raw.experiment.run import Run
 from cnn_raw.experiment.run_record import describe_run, saved_normalizer
 from cnn_raw.experiment.splits import anchored, load_splits, original_splits, read_source
-from cnn_raw.experiment.transfer import Transfer
+from cnn_raw.experiment.transfer import Transfer, normalizer_of_stored_layers
 from cnn_raw.recipes import Recipe
 from cnn_raw.recipes.saving import find_recipe
 from cnn_raw.recipes.user_code import users_frames
@@ -78,7 +78,7 @@ def fit(
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(watching_workers(machine.strategy))
-        folder = RunFolder(out or new_folder() if machine.is_chief else out or "")
+        folder = RunFolder(out or (new_folder() if machine.is_chief else ""))
         if machine.is_chief:
             stack.enter_context(folder.locked(temporary=not out))
             if not resume:
@@ -195,8 +195,12 @@ class Training:
             recipe = recipe.replace(normalize=normalize.state()["name"])
             trainer = Trainer(recipe, dataset, normalize, self.machine, transfer.copy_into)
         else:
-            normalize = normalize or make_normalizer(recipe, dataset.train)
-            trainer = Trainer(recipe, dataset, normalize, self.machine)
+            trainer = Trainer(
+                recipe, dataset, normalize or make_normalizer(recipe, dataset.train), self.machine
+            )
+            if not normalize and (expected := normalizer_of_stored_layers(trainer)):
+                recipe = recipe.replace(normalize=expected.state()["name"])
+                trainer = Trainer(recipe, dataset, expected, self.machine)
         self.parameters = sum(v.shape.num_elements() for v in trainer.learner.model.variables)
         self.console.introduce(recipe, dataset, self.parameters, str(self.machine), str(self.folder.path))
         for note in dataset.notes:

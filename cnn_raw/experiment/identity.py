@@ -46,7 +46,9 @@ def identity(recipe: Recipe, dataset: data.Dataset, **options: Any) -> str:
             *start.files.values(),
             json.dumps([start.info["class_names"], start.info["normalizer"]]).encode(),
         ]
-    trainer = Trainer(recipe, splits, data.MinMax(0, 255), Machine())
+    # A normalizer that is fitted follows from its name and the data, and fitting can be slow.
+    normalize = data.MinMax(0, 255) if isinstance(recipe.normalize, str) else recipe.normalize
+    trainer = Trainer(recipe, splits, normalize, Machine())
     traced = [] if machine.eager else list(behaviour(trainer))
     if machine.eager or hasattr(trainer.learner.step, "after_epoch") or any(b"PyFunc" in p for p in traced):
         if any(str(fields[name]).startswith("python:") for name in CODE):

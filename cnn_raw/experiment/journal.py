@@ -19,6 +19,7 @@ from cnn_raw.experiment.layer_stats import LayerStats
 from cnn_raw.experiment.tensorboard import EventFile
 from cnn_raw.records.checkpoints import Checkpoint, last_epoch, renamed
 from cnn_raw.records.folder import RunFolder, json_lines
+from cnn_raw.text import notify
 
 SECONDS_BETWEEN_CHECKS = 1  # reading the loss makes the host wait for the device
 SECONDS_BETWEEN_SAVES = 300  # within a long epoch
@@ -108,11 +109,13 @@ class Journal:
         row["train_seconds"] = progress.epoch_seconds
         row["images_per_second"] = len(trainer.dataset.train) / progress.epoch_seconds
         yield
-        self.require_sound(None if progress.history else row)
-        row.update({key: number(key, value) for key, value in row.items()})
+        self.require_sound(None if progress.history or hasattr(trainer.learner.step, "after_epoch") else row)
+        select, key = trainer.recipe.select, trainer.recipe.selected_key
+        if key and not any(key in keys for keys in (row, *progress.history)):
+            notify(f"select names {key}, which no row has had yet; until one has, the last epoch is kept")
+        row.update({name: number(name, value) for name, value in row.items()})
         progress.add_epoch(row)
-        select = trainer.recipe.select
-        self.console.row(row, best=progress.choose(row, select) and row.get(select[4:]) is not None)
+        self.console.row(row, best=progress.choose(row, select) and row.get(key) is not None)
 
     def checkpoint_is_due(self) -> bool:
         """After every epoch; but behind a frozen front an epoch can take less time than a checkpoint."""
@@ -129,7 +132,7 @@ class Journal:
     def first_keys(self) -> Collection[str] | None:
         """The first row's keys, if `select` names one of the user's and they can be known by now."""
         trainer, recipe = self.trainer, self.trainer.recipe
-        if recipe.select.partition(":")[2] in ("", *COLUMNS) or hasattr(trainer.learner.step, "after_epoch"):
+        if recipe.selected_key in ("", *COLUMNS) or hasattr(trainer.learner.step, "after_epoch"):
             return None
         keys = [*COLUMNS, *self.progress.epoch_means()]
         if recipe.metrics and (val := trainer.dataset.val):
@@ -141,7 +144,7 @@ class Journal:
         recipe = self.trainer.recipe
         if not recipe.format_1:
             self.trainer.learner.outsiders.require_unchanged()
-        if keys and recipe.select != "last" and (key := recipe.select.partition(":")[2]) not in keys:
+        if keys and (key := recipe.selected_key) and key not in keys:
             raise UserError(
                 f"select names {key}, and an epoch's row has only {', '.join(dict.fromkeys(keys))}"
             )
@@ -150,7 +153,9 @@ class Journal:
         """Commits a checkpoint, in which `files` replace their namesakes. Then it obeys a signal."""
         progress, every = self.progress, self.trainer.recipe.keep_every
         if "best.json" in files:  # the last epoch is the best, and one copy serves
-            self.files = {name: content for name, content in self.files.items() if name[:5] != "last."}
+            self.files = {
+                name: content for name, content in self.files.items() if not name.startswith("last.")
+            }
         self.files, self.saved_step = self.files | files, progress.step
         epoch = None if progress.sums else len(progress.history)  # the one that has just ended
         if self.writes and every and epoch is not None and epoch % every == 0:

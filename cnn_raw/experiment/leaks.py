@@ -14,7 +14,7 @@ import numpy as np
 from cnn_raw import data, nn
 from cnn_raw.data.dataset import Shape
 from cnn_raw.engine import checkpoint
-from cnn_raw.engine.outsiders import is_stored
+from cnn_raw.engine.state import is_stored
 from cnn_raw.engine.step import Learner
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.splits import is_at_hand, load_splits, read_splits, settings_of

@@ -1,5 +1,6 @@
 """Checks that a resumed run is the run that was started."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +37,9 @@ def continued_recipe(given: Recipe, info: Mapping[str, Any]) -> Recipe:
         if isinstance(code := getattr(given, name), Unsaved):
             code()
         if name in CODE and str(saved[name]).startswith("python:") and code is not None:
-            continue  # nothing to compare with; restoring checks the variables and the answers
+            objects = all(str(side[name]).endswith(")") for side in (fields, saved))
+            if not objects:  # nothing to compare with; restoring checks the variables and the answers
+                continue
         now, then = (without_folder(side[name]) if name in CODE else side[name] for side in (fields, saved))
         if name not in MAY_CHANGE and now not in (then, before.get(name, then)):
             raise changed_setting(name, then, now)
@@ -81,6 +84,9 @@ def restore_training(trainer: Trainer, start: Checkpoint, info: Mapping[str, Any
     scored = renamed(start.files, last_epoch(start.files), "weights")
     classifier, saved = trainer.validator.classifier, checkpoint.names("latest", start.files)
     as_trained = not scored or restore_as_trained(scored, classifier, trainer.recipe, info, allowed)
+    for name, value in start.progress.step_attributes.items():  # JSON has made lists of tuples
+        was_tuple = isinstance(getattr(trainer.learner.step, name, None), tuple)
+        setattr(trainer.learner.step, name, tuple(value) if was_tuple else copy.deepcopy(value))
     if len(saved) > len(trainer.learner.state):  # a step shows some of its variables only when it is taken
         trainer.step(
             trainer.feed.batch(0, np.arange(min(trainer.recipe.batch_size, len(trainer.dataset.train))))

@@ -21,7 +21,7 @@ from cnn_raw.experiment.leaks import INHERITED, saved_hashes, without_seen
 from cnn_raw.experiment.run_record import saved_normalizer
 from cnn_raw.experiment.splits import original_splits, other_data
 from cnn_raw.experiment.stored import stored_weights
-from cnn_raw.recipes import Recipe
+from cnn_raw.recipes import Recipe, resolve
 from cnn_raw.recipes.recipe import CODE
 from cnn_raw.recipes.saving import Unsaved, saved_recipe
 from cnn_raw.records.folder import RunFolder, folder_and_epoch
@@ -32,7 +32,12 @@ Images = data.Split | np.ndarray  # an array is uint8 [N, H, W, C]
 
 @dataclass(eq=False)
 class Run:
-    """The weights of one epoch of a run, behind its normalizer, with its records."""
+    """The weights of one epoch of a run, behind its normalizer, with its records.
+
+    `model` takes images that `normalizer` has scaled. `epoch` is whose weights these are. `history` holds the
+    rows of metrics.jsonl, `losses` those of losses.jsonl, and `result` is result.json. It also has `path`,
+    `recipe`, `class_names` and `input_shape`.
+    """
 
     path: Path
     info: Mapping[str, Any] = field(repr=False)  # run.json
@@ -49,8 +54,9 @@ class Run:
         self.class_names: tuple[str, ...] = tuple(self.info["class_names"])
         self.input_shape: tuple[int, int, int] = tuple(self.info["input_shape"])
         self.history: list[dict[str, Any]] = self.progress.history
-        for variable in self.model.variables:  # so that a step which uses it as a teacher never trains it
-            variable.stored_in = self.path.absolute()
+        # So that a step never trains it as a teacher, and its layers keep their weights in another model.
+        for part in (self.model, *(layer for _, layer in nn.named_layers(self.model)), *self.model.variables):
+            part.stored_in = self.path.absolute()
 
     def __deepcopy__(self, memo: dict) -> "Run":
         """A step is copied for each training, and may hold a run, which nothing changes."""
@@ -145,13 +151,13 @@ def load_run(
     *,
     trust_code: bool = False,
     allow_changed_code: bool = False,
-    recipe: Recipe | None = None,
+    recipe: Recipe | str | None = None,
     kernels: str = "auto",
     device: str = "auto",
 ) -> Run:
     """Opens a run at its best epoch, or at the one that RUN@last or RUN@3 names.
 
-    `trust_code` lets the run's copy of a user's file execute. `recipe` supplies the code in its place.
+    `trust_code` lets the run's copy of a user's file execute. `recipe`, or its reference, stands in for it.
     A network that no longer answers as it was trained is refused, unless `allow_changed_code` is set.
     """
     folder = RunFolder(folder_and_epoch(path)[0])
@@ -160,6 +166,11 @@ def load_run(
     if recipe is None:
         recipe = saved_recipe(folder, info, trust_code)
     else:
+        if isinstance(recipe, str):
+            recipe = resolve(recipe)
+            recipe = recipe.replace(
+                **{k: v for k, v in info["recipe"]["settings"].items() if k in recipe.settings}
+            )
         recipe = Recipe(**info["recipe"] | {name: getattr(recipe, name) for name in (*CODE, "made")})
     stored, normalize = stored_weights(path), saved_normalizer(folder, info)
     shape, classes = info["input_shape"], len(info["class_names"])

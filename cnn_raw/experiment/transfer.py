@@ -3,7 +3,7 @@
 Layers are paired by the names and shapes of their variables, in order. None of that run's code is executed.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,10 +14,14 @@ from cnn_raw import data, nn
 from cnn_raw.data.readers.labels import spelling
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import build_to_fill, make_normalizer, named_variables
+from cnn_raw.engine.devices import Machine
+from cnn_raw.engine.inference import Classifier
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.run_record import saved_normalizer
 from cnn_raw.experiment.stored import stored_weights
 from cnn_raw.recipes import Recipe
+from cnn_raw.records.folder import RunFolder
 from cnn_raw.text import counted, listed, notify
 
 Pairs = list[tuple[int, int]]  # an old layer's place in its list, and a new layer's
@@ -80,11 +84,32 @@ class Transfer:
         scores = np.array([[likeness(a, b) for b in new] for a in old]).reshape(len(old), len(new))
         copied = []
         for i, j in by_position(old, new, scores) or self.by_order(old, new, scores):
+            self.require_own_names(old[i], new[j])
             for short in old[i].variables.keys() & new[j].variables.keys():
                 name = f"{new[j].name}/{short}"
                 if self.copy(old[i].variables[short].numpy(), variables[name], class_axes.get(name, ())):
                     copied.append(name)
         self.report(list(variables), set(copied), bool(class_axes.keys() & copied))
+        answers = checkpoint.read_array(self.source.files.get("weights.logits.npy"))
+        alike = len(copied) == len(variables) and tuple(self.source.info["input_shape"]) == self.dataset.shape
+        if alike and answers is not None and not class_axes:
+            shape, classes = self.dataset.shape, len(self.old_classes)
+            if (
+                Classifier(model, self.normalize, shape, classes, Machine(), False)
+                .differs_from(answers)
+                .any()
+            ):
+                notify("with these weights the network answers otherwise: its math or a constant differs")
+
+    def require_own_names(self, old: Owner, new: Owner) -> None:
+        """Variables of one name are told apart only by their order, which one more or one fewer upsets."""
+        there, here = (Counter(short.rstrip("'") for short in side.variables) for side in (old, new))
+        for name in there.keys() & here.keys():
+            if there[name] != here[name]:
+                raise UserError(
+                    f"cannot start from {self.recipe.init_from}, as the match is ambiguous: {new.name} has "
+                    f"{here[name]} variables named {name}, and had {there[name]}. Give the added one a name="
+                )
 
     def class_axes(self, variables: Mapping[str, tf.Variable]) -> dict[str, list[int]]:
         """The axes that have a place for each class: those that grow when the model is given one more."""
@@ -165,6 +190,20 @@ class Transfer:
             fresh += [f"the weights of the new classes {listed(new, 8)}"] if new else []
         if fresh:
             notify(f"{listed(fresh, 24)} start afresh")
+
+
+def normalizer_of_stored_layers(trainer: Trainer) -> data.Normalizer | None:
+    """Where the model begins with layers of a stored run, and that run had another normalizer: that one."""
+    first = next(iter(named_variables(trainer.learner.model).values()), None)
+    if not (run := getattr(first, "stored_in", None)):
+        return None
+    folder = RunFolder(run)
+    expected = saved_normalizer(folder, folder.read_info())
+    pixels = trainer.dataset.train.take([0])
+    if np.array_equal(expected(pixels), trainer.feed.normalize(pixels)):
+        return None
+    notify(f"the layers of {run} expect its normalizer, {expected.state()['name']}, so this run takes that")
+    return expected
 
 
 def by_position(old: list[Owner], new: list[Owner], scores: np.ndarray) -> Pairs:

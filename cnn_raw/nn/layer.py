@@ -1,6 +1,7 @@
 """What a layer is, the ways to put layers together, and how to find what a model holds."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ class Layer(tf.Module):
     Subclasses write `__call__`, and `build` if they have variables. A variable, a layer or a Keras model
     kept in an attribute, or in a list or dict there, is trained and saved.
     """
+
+    stored_in: Path | None = None  # the run that it is a part of, if any: it then keeps its weights
 
     def __new__(cls, *args: object, **kwargs: object) -> "Layer":
         layer = super().__new__(cls)
@@ -56,7 +59,10 @@ class Sequential(Layer):
 
     def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
         for position, layer in enumerate(self.layers, 1):
-            layer.build(x, rng)
+            if layer.stored_in or (isinstance(self, Frozen) and layer.variables):
+                build_keeping_values(layer, x, rng)
+            else:
+                layer.build(x, rng)
             if position < len(self.layers):
                 x = layer(x, training=False, seed=None)
 
@@ -91,21 +97,19 @@ class Frozen(Sequential):
     Gradients pass through to earlier layers. Layers that were built before keep their values.
     """
 
-    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
-        for position, layer in enumerate(self.layers, 1):
-            before = layer.variables
-            layer.build(x, rng)
-            if [v.shape for v in before] == [v.shape for v in layer.variables]:
-                for old, new in zip(before, layer.variables, strict=True):
-                    new.assign(tf.cast(old, new.dtype))
-                    new.stored_in = getattr(old, "stored_in", None)  # the run that trained it, if any
-            elif any(getattr(v, "stored_in", None) for v in before):
-                raise UserError(f"its trained {type(layer).__name__} was built for another input")
-            if position < len(self.layers):
-                x = layer(x, training=False, seed=None)
-
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
         return super().__call__(x, training=False, seed=None)
+
+
+def build_keeping_values(layer: Layer, x: tf.Tensor, rng: np.random.Generator) -> None:
+    """For a layer that has been built before. One from a stored run is built again only for another dtype."""
+    before = layer.variables
+    if layer.stored_in and all(v.dtype == x.dtype for v in before if v.dtype.is_floating):
+        return
+    layer.build(x, rng)
+    if [v.shape for v in before] == [v.shape for v in layer.variables]:
+        for old, new in zip(before, layer.variables, strict=True):
+            new.assign(tf.cast(old, new.dtype))
 
 
 def instead_of_layer(thing: object) -> str:
@@ -128,12 +132,16 @@ def parts(holder: object) -> list[Any]:
     return tf.nest.flatten(list(attributes(holder).values()))
 
 
-def named_layers(model: Layer, prefix: str = "") -> Iterator[tuple[str, Layer]]:
+def named_layers(model: Layer) -> Iterator[tuple[str, Layer]]:
     """Yields every layer inside `model` as ("3.1 Conv2D", layer), each before the layers that it holds."""
-    inside = [part for part in parts(model) if isinstance(part, Layer)]
-    for position, layer in enumerate(inside, 1):
-        yield f"{prefix}{position} {type(layer).__name__}", layer
-        yield from named_layers(layer, f"{prefix}{position}.")
+
+    def within(path: list[Layer], prefix: str) -> Iterator[tuple[str, Layer]]:
+        inside = [part for part in parts(path[-1]) if isinstance(part, Layer) and part not in path]
+        for position, layer in enumerate(inside, 1):
+            yield f"{prefix}{position} {type(layer).__name__}", layer
+            yield from within([*path, layer], f"{prefix}{position}.")
+
+    return within([model], "")
 
 
 def held_variables(holder: object) -> list[tuple[tf.Variable, bool]]:

@@ -36,6 +36,7 @@ class Made(NamedTuple):
 
     function: Callable
     recipe: "Recipe"
+    replaced: frozenset[str] = frozenset()  # the fields that have been set since, and stay so
 
 
 @dataclasses.dataclass(frozen=True)
@@ -131,12 +132,17 @@ class Recipe:
                 raise UserError(f"a recipe has no field {name!r}; the closest is {close[0]!r}")
         fields = {name: value for name, value in changes.items() if name in vars(self)}
         own = {**self.settings, **{name: plain(changes[name]) for name in changes if name in self.settings}}
-        if own == self.settings or not self.made:
+        if not self.made:
             return dataclasses.replace(self, **{"settings": own, **fields})
-        was = vars(self.made.recipe)  # what has been replaced since it was made stays replaced
-        replaced = {name: value for name in SETTINGS if not same(value := getattr(self, name), was[name])}
-        replaced["name"] = self.name
-        return dataclasses.replace(make(self.made.function, **own), **replaced | fields)
+        base = self if own == self.settings else make(self.made.function, **own)
+        assert base.made
+        kept = {name: getattr(self, name) for name in self.made.replaced} | fields
+        return dataclasses.replace(base, **kept, made=base.made._replace(replaced=frozenset(kept)))
+
+    @property
+    def selected_key(self) -> str:
+        """The key of metrics.jsonl that `select` goes by; empty for the last epoch."""
+        return self.select.partition(":")[2]
 
     def kind(self, name: str) -> kinds.Kind:
         """Of a field, or of one of this recipe's own settings."""
@@ -162,6 +168,10 @@ def make(function: Callable, /, **settings: Any) -> Recipe:
         raise UserError(f"{called} has no setting {name!r}. Its settings: {', '.join(defaults) or 'none'}")
     settings = {name: plain(value) for name, value in (defaults | settings).items()}
     for name, value in settings.items():
+        if name in SETTINGS:
+            raise UserError(
+                f"{called}'s keyword {name} is a field of every recipe, and a flag already. Rename it"
+            )
         if not kinds.is_simple(value):
             raise UserError(
                 f"{called} cannot make a recipe: {name} needs a default that is a number, text, true, "
@@ -176,11 +186,6 @@ def make(function: Callable, /, **settings: Any) -> Recipe:
 def defaults_of(function: Callable) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters.values()
     return {p.name: plain(p.default) for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-
-
-def same(a: Any, b: Any) -> bool:
-    """A suggested 30 is not a chosen 30."""
-    return type(a) is type(b) and a == b
 
 
 def plain(value: Any) -> Any:

@@ -38,8 +38,9 @@ class Unsaved:
 
     def __call__(self, *args: object) -> NoReturn:
         raise UserError(
-            f"this run's {self.field}, {self.name}, was defined in a notebook or script, so the run has no "
-            "copy. Pass it again: load_run(path, recipe=...) or fit(recipe, path, resume=True)"
+            f"this run's {self.field}, {self.name}, has no name in a file that can be imported, so the run "
+            "has no copy of it. Pass it again: load_run(path, recipe=...), fit(recipe, path, resume=True) or "
+            '--recipe. A recipe from resolve("file.py:make", ...) is copied'
         )
 
 
@@ -62,8 +63,14 @@ def save_recipe(recipe: Recipe, first_folder: int = 0) -> tuple[dict[str, Any], 
             files.update({f"{folder}/{name}": text for name, text in sources.items()})
             fields[field] = f"{folder}/{next(iter(sources))}:{home[1]}"
         else:
-            fields[field] = "python:" + getattr(value, "__name__", type(value).__name__)
+            fields[field] = "python:" + getattr(value, "__name__", type(value).__name__ + numbers_of(value))
     return json.loads(json.dumps(fields)), files
+
+
+def numbers_of(code: object) -> str:
+    """An object's settings, as "(momentum=0.9)", so that a resume can tell it from another of its class."""
+    held = sorted(getattr(code, "__dict__", {}).items())
+    return "(" + ", ".join(f"{k}={v}" for k, v in held if k[0] != "_" and isinstance(v, int | float)) + ")"
 
 
 def without_folder(name: Any) -> Any:
@@ -134,8 +141,8 @@ def saved_recipe(folder: RunFolder, info: Mapping[str, Any], trust_code: bool) -
             raise UserError(
                 f"cannot open {folder.path}: its copy of your code needs something that is not here. "
                 f"{frames[-1].filename}, line {frames[-1].lineno}, `{frames[-1].line}`, gives: {cause}. "
-                "Open it from the folder where it was trained. What only training needs, such as a teacher, "
-                "is best loaded in the step's build(learner)"
+                "Open it from the folder where it was trained, with your own file as --recipe. What only "
+                "training needs, such as a teacher, is best loaded in the step's build(learner)"
             ) from error
     return Recipe(**fields)
 

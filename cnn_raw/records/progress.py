@@ -20,7 +20,9 @@ class Progress:
     total_seconds: float = 0.0
     sums: dict[str, float] = field(default_factory=dict)  # of the unfinished epoch's images, and its measures
     losses: str = ""  # the text of losses.jsonl
-    recent: list[float] = field(default_factory=lambda: [0, 0])  # images and summed loss, since its last row
+    images_since_loss_row: int = 0
+    loss_since_loss_row: float = 0.0  # summed over those images
+    step_attributes: dict[str, Any] = field(default_factory=dict)  # the plain ones that after_epoch has set
     best_epoch: int = 0
     best_is_outdated: bool = False  # the math has been changed on purpose since that epoch
 
@@ -38,10 +40,12 @@ class Progress:
         for images, epoch, means in self.unread:
             for name, mean in {"images": 1, **means}.items():
                 self.sums[name] = self.sums.get(name, 0) + images * float(mean)
-            self.recent = [self.recent[0] + images, self.recent[1] + images * float(means["train_loss"])]
+            self.images_since_loss_row += images
+            self.loss_since_loss_row += images * float(means["train_loss"])
             if epoch:
-                row = {"epoch": round(epoch, 6), "train_loss": self.recent[1] / self.recent[0]}
-                self.losses, self.recent = self.losses + json.dumps(row) + "\n", [0, 0]
+                loss = self.loss_since_loss_row / self.images_since_loss_row
+                self.losses += json.dumps({"epoch": round(epoch, 6), "train_loss": loss}) + "\n"
+                self.images_since_loss_row, self.loss_since_loss_row = 0, 0.0
         self.unread.clear()
         return {name: total / self.sums["images"] for name, total in self.sums.items() if name != "images"}
 

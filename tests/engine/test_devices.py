@@ -34,7 +34,7 @@ def test_work_is_placed_on_the_chosen_device():
 
 
 def test_data_kept_on_the_device_gives_the_same_batches():
-    here, there = (Feed(tiny.RECIPE, tiny.dataset(), NORMALIZE, Machine(d)) for d in ("/CPU:0", "/CPU:1"))
+    here, there = (Feed(tiny.RECIPE, tiny.dataset(), NORMALIZE, Machine(d), 5) for d in ("/CPU:0", "/CPU:1"))
     assert here.on_device is None and there.on_device.backing_device.endswith("CPU:1")
     order = list(data.minibatches(72, 16, 0, 0))
     for a, b in zip(here.batches(order, 1), there.batches(order, 1), strict=True):

@@ -125,3 +125,19 @@ def test_train_counts_test_images_that_copy_training_images(tmp_path, capsys):
     tiny.train(tiny.LINEAR.replace(val_fraction=0, epochs=1), tmp_path, dataset=data, eager=True, quiet=False)
     said = capsys.readouterr()
     assert "10 of the 10 test images" in said.err and "were trained on 10 of these images" in said.out
+
+
+def test_a_variable_added_among_unnamed_ones_is_ambiguous(tmp_path):
+    def model(count):
+        class Unnamed(nn.Layer):
+            def build(self, x, rng):
+                self.gains = [tf.Variable(1.0) for _ in range(count)]
+
+            def __call__(self, x, *, training, seed=None):
+                return x * self.gains[-1]
+
+        return lambda k: nn.Sequential(Unnamed(), tiny.linear(k))
+
+    source = tiny.train(RECIPE.replace(model=model(2)), tmp_path / "a", eager=True)
+    with pytest.raises(UserError, match="ambiguous: 1 Unnamed has 3 variables named Variable"):
+        started(source, tmp_path / "b", model=model(3))

@@ -9,8 +9,9 @@ import tensorflow as tf
 import tiny
 
 from cnn_raw import load_run, nn, optim
-from cnn_raw.engine.build import make_optimizer
+from cnn_raw.engine.build import build_model, make_optimizer
 from cnn_raw.engine.frozen_front import FrozenFront
+from cnn_raw.engine.step import Learner, train_step
 from cnn_raw.errors import UserError
 
 PIXELS = tiny.images(6, seed=3).images
@@ -237,3 +238,95 @@ def test_weight_decay_spares_an_exempt_group(own, flag, expected):
     groups = optim.Groups(*(optim.Group(bool, optim.SGD(weight_decay=decay)) for decay in own))
     made = make_optimizer(tiny.RECIPE.replace(optimizer=groups, weight_decay=flag))
     assert [part.weight_decay for part in made.optimizers] == expected
+
+
+class Annealing:
+    def __init__(self, change, **held):
+        self.change, self.factor = change, 1.0
+        vars(self).update(held)
+
+    def __call__(self, learner, x, targets, rate, seed):
+        return train_step(learner, x, targets, rate * self.factor, seed)
+
+    def after_epoch(self, learner, row):
+        self.change(self, learner)
+
+
+def test_a_plain_attribute_of_a_step_acts_and_is_resumed(tmp_path, monkeypatch):
+    recipe = tiny.LINEAR.replace(step=Annealing(lambda step, _: setattr(step, "factor", step.factor / 2)))
+    halved = tiny.train(tiny.LINEAR.replace(schedule=lambda step, steps: 0.5 ** (step // 4)), tmp_path / "a")
+    assert (
+        resumed(recipe, tmp_path / "b", monkeypatch).result["weights_sha256"]
+        == halved.result["weights_sha256"]
+    )
+
+
+def shared_state():
+    tau = tf.Variable(1.0, trainable=False, name="tau")
+
+    def model(classes):
+        layer = Holder(lambda x, training: x / tau)
+        layer.tau = tau
+        return nn.Sequential(layer, tiny.linear(classes))
+
+    step = Annealing(lambda step, _: step.tau.assign(0.1), tau=tau)
+    return {
+        "same variable 1 Holder/tau": {"model": model, "step": step},
+        "tau .* also used elsewhere": {"loss": lambda z, t: nn.cross_entropy(z / tau, t), "step": step},
+        "beta1 of the optimizer": {
+            "step": Annealing(lambda _, learner: setattr(learner.optimizer, "beta1", 0))
+        },
+    }
+
+
+@pytest.mark.parametrize("named", shared_state())
+def test_state_that_would_not_act_is_refused(tmp_path, named):
+    with pytest.raises(UserError, match=named):
+        tiny.train(tiny.LINEAR.replace(**shared_state()[named]), tmp_path)
+
+
+class Aware(nn.Sequential):
+    """Looks at the classes of its layers, and leaves a penalty behind."""
+
+    def __call__(self, x, *, training, seed=None):
+        for layer in self.layers:
+            x = layer(x, training=training) + (x if isinstance(layer, nn.ReLU) else 0)
+        self.penalty = tf.reduce_mean(tf.cast(x, tf.float32) ** 2)
+        return x
+
+
+@pytest.mark.parametrize("precision", ["float32", "mixed_bfloat16"])
+def test_a_model_that_is_looked_into_is_the_same_model(precision):
+    relu, x = nn.ReLU(), tf.constant(np.random.default_rng(0).normal(size=(4, 5)), tf.float32)
+    recipe = tiny.RECIPE.replace(
+        model=lambda k: Aware(nn.Dense(4), relu, nn.Dense(k), relu), precision=precision
+    )
+    learner = Learner(recipe, build_model(recipe, x, 3))
+    with tf.GradientTape() as tape:
+        logits, outputs = learner.activations(x, None)
+    assert all(np.any(g) for g in learner.gradients(tape, learner.model.penalty))
+    np.testing.assert_array_equal(logits, learner.logits(x, None))
+    assert list(outputs) == ["1 Dense", "2 ReLU", "3 Dense", "4 ReLU"]
+
+
+def test_a_stored_runs_layers_bring_their_weights_constants_and_normalizer(tmp_path):
+    class RandomFeatures(nn.Layer):
+        def build(self, x, rng):
+            self.mix = tf.constant(rng.normal(size=(x.shape[-1], 6)), x.dtype)
+
+        def __call__(self, x, *, training, seed=None):
+            return x @ self.mix
+
+    first = tiny.RECIPE.replace(
+        model=lambda k: nn.Sequential(nn.Flatten(), RandomFeatures(), nn.Dense(5), nn.Dense(k))
+    )
+    source = tiny.train(first.replace(epochs=1, normalize="standard"), tmp_path / "a", eager=True)
+
+    def model(classes):
+        layers = load_run(source.path, recipe=first).model.layers
+        return nn.Sequential(nn.Frozen(*layers[:3]), layers[3])
+
+    run = tiny.train(
+        first.replace(model=model, epochs=1, seed=1, learning_rate=1e-12), tmp_path / "b", eager=True
+    )
+    np.testing.assert_allclose(run.logits(PIXELS), source.logits(PIXELS), atol=1e-4)

@@ -13,8 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import cnn_raw
 from cnn_raw import load_run, nn, optim
 from cnn_raw.__main__ import main
+from cnn_raw.engine.loop import Trainer
 from cnn_raw.errors import UserError
 from cnn_raw.recipes import resolve
+from cnn_raw.recipes.recipe import make
 
 PIXELS = tiny.images(6, seed=3).images
 
@@ -183,3 +185,20 @@ def test_few_calls_lead_from_fit_to_the_optimizers_formula(tmp_path):
 
     tiny.train(tiny.LINEAR.replace(optimizer=Watching, epochs=1), tmp_path, kernels="auto")
     assert max(depths) <= 9
+
+
+def test_a_field_that_was_set_survives_a_change_of_setting():
+    def scaled(width=1):
+        return tiny.RECIPE.replace(learning_rate=1e-3 / width)
+
+    assert make(scaled).replace(width=4).learning_rate == 2.5e-4
+    assert make(scaled).replace(learning_rate=1e-3).replace(width=2).replace(width=4).learning_rate == 1e-3
+    with pytest.raises(UserError, match="pad is a field"):
+        make(lambda pad=1: tiny.RECIPE)
+
+
+def test_the_shuffler_may_drop_the_last_batch(tmp_path, monkeypatch):
+    shuffle, sizes = Trainer.shuffle, []
+    monkeypatch.setattr(Trainer, "shuffle", lambda *given: shuffle(*given)[:-1])
+    tiny.watch_steps(monkeypatch, lambda _, batch: sizes.append(batch.shape[0]))
+    assert len(tiny.train(tiny.LINEAR, tmp_path, eager=True).history) == 3 and sizes == [16] * 9
