@@ -5,7 +5,6 @@ import functools
 import os
 import re
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,10 +20,6 @@ from cnn_raw.errors import UserError
 from cnn_raw.text import notify
 
 HOST = "/CPU:0"
-TOO_LATE = (
-    "TensorFlow was already running, with settings that slow training on a CPU. For full speed, call "
-    "cnn_raw.startup.tune(fast=True) before your first TensorFlow operation"
-)
 
 
 @dataclass(frozen=True)
@@ -33,7 +28,6 @@ class Machine:
     fast: bool = False
     eager: bool = False
     strategy: tf.distribute.Strategy | None = None
-    late: bool = False  # TensorFlow splits each operation over its threads, which changes the rounding
     xla: bool = False
 
     @property
@@ -47,9 +41,7 @@ class Machine:
     def __str__(self) -> str:
         place = self.device[1:] if "GPU" in self.device else f"CPU ({startup.cores()} cores)"
         replicas = f", {self.strategy.num_replicas_in_sync} replicas" if self.strategy else ""
-        return (
-            f"{place}{replicas}, {self.kernels} kernels" + ", eager" * self.eager + ", late start" * self.late
-        )
+        return f"{place}{replicas}, {self.kernels} kernels" + ", eager" * self.eager
 
     def scope(self) -> contextlib.AbstractContextManager:
         """Variables made inside live on the device, or on every replica."""
@@ -133,20 +125,14 @@ def choose_machine(
     if whole_step := alone and (kernels == "xla" or (kernels == "auto" and kind == "GPU")):
         xla.set_flags()
     fast = kernels == "auto" and kind == "CPU" and alone
-    fast = fast and training in (None, "float32")
-    if late := not startup.tune(fast):
-        hint_once()
+    fast = fast and training != "mixed_float16"
+    startup.tune(fast)
     if cluster:
         return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
     strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
     fast = fast and fast_kernels.usable()
     place = f"/{kind}:{first}"
-    return Machine(place, fast, eager, strategy, late and fast, whole_step and xla.keeps_the_algebra(place))
-
-
-@functools.cache
-def hint_once() -> None:
-    warnings.warn(TOO_LATE, stacklevel=1)  # Python forgets what it has warned of whenever a filter changes
+    return Machine(place, fast, eager, strategy, whole_step and xla.keeps_the_algebra(place))
 
 
 def runs_as_command() -> bool:

@@ -64,14 +64,13 @@ def test_training_needs_no_keras_and_makes_no_noise():
     assert "test accuracy" in done.stdout
 
 
-@pytest.mark.parametrize("start", ["tf.ones(1)", "tf.function(tf.abs, jit_compile=True)(1.0)"])
-def test_a_late_start_gives_one_hint_and_hides_no_nan(start):
+def test_a_late_start_keeps_the_fast_kernels_and_hides_no_nan():
     done = python(
-        f"""
+        """
 import os
 os.environ.pop("XLA_FLAGS", None)
 import numpy as np, tensorflow as tf
-{start}
+tf.function(tf.abs, jit_compile=True)(1.0)
 import cnn_raw
 from cnn_raw.engine.devices import choose_machine
 run = cnn_raw.fit(cnn_raw.preset("raw").replace(data="data.npz", epochs=1), "late", quiet=True)
@@ -81,7 +80,6 @@ print(np.isnan(larger(tf.where([[[True]], [[False]]], np.nan, tf.ones([2, 2, 2, 
 """
     )
     assert done.stdout.split() == ["fast", "True"], done.stderr
-    assert done.stderr.count("TensorFlow was already running") == 1
 
 
 def test_help_and_bad_flags_do_not_import_tensorflow():
