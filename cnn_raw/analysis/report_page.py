@@ -84,8 +84,13 @@ def shareable_settings(run: Run) -> dict[str, str]:
 def write_report(
     run: Run, out: Path | str | None = None, *, data: Path | str | None = None, split: str | None = None
 ) -> Path:
-    """Writes figures/*.png and report.html into `out`, by default the run's folder. Returns the page."""
-    evaluation, page = evaluate_run(run, data, split=split), Path(out or run.path, "report.html").expanduser()
+    """Writes figures/*.png and report.html into `out`, and returns the page.
+
+    The default is the run's folder; for another epoch than the selected one, report_epoch_N inside it.
+    """
+    evaluation, selected = evaluate_run(run, data, split=split), run.epoch == run.progress.best_epoch
+    folder = out or (run.path if selected else run.path / f"report_epoch_{run.epoch}")
+    page = Path(folder, "report.html").expanduser()
     scores, files = evaluation.scores, {name: page.parent / "figures" / f"{name}.png" for name in FIGURES}
     make_room(page, *files.values())
     for file in files.values():

@@ -143,4 +143,4 @@ def train_trial(recipe: Recipe, path: Path, test: bool, **options: Any) -> tuple
     row = read_curves(path).history[result["best_epoch"] - 1]
     found = {key: value for key, value in row.items() if key not in BOOKKEEPING} | result
     numbers = {k: v for k, v in found.items() if isinstance(v, int | float) and (test or k[:5] != "test_")}
-    return numbers, f"{result['val_accuracy']:7.2%}  {result['total_seconds']:6.1f} s{earlier}"
+    return numbers, f"validation {result['val_accuracy']:7.2%}  {result['total_seconds']:6.1f} s{earlier}"

@@ -83,24 +83,24 @@ def fit(
             stack.enter_context(folder.locked(temporary=not out))
             if not resume:
                 folder.require_unused()
-        training = Training(folder, machine, options, traces or Traces(), quiet)
+        experiment = Experiment(folder, machine, options, traces or Traces(), quiet)
         try:
             if resume:
-                training.resume(recipe, dataset, allow_changed_code)
+                experiment.resume(recipe, dataset, allow_changed_code)
             else:
-                training.begin(recipe, dataset)
-            info, journal = training.info, training.journal
+                experiment.begin(recipe, dataset)
+            info, journal = experiment.info, experiment.journal
             facts = [info["fingerprint"], info["recipe"] | {"data": None}, journal.progress.step]
             require_agreement(machine.strategy, facts)
             with journal.signals:
                 journal.trainer.train(journal)
         except Exception as error:
-            training.discard_if_worthless(error)
+            experiment.discard_if_worthless(error)
             raise
-        return training.finish(test)
+        return experiment.finish(test)
 
 
-class Training:
+class Experiment:
     """What `fit` does before the loop, in `begin` or `resume`, and after it, in `finish`."""
 
     def __init__(
@@ -218,10 +218,8 @@ class Training:
         """Takes back a run that a mistake stopped at its start, so that the same command works next time."""
         if self.new_files is None or isinstance(error, Diverged):
             return
-        progress = self.journal.progress
-        if not progress.step or (
-            not progress.history and (isinstance(error, UserError) or users_frames(error))
-        ):
+        mistake = isinstance(error, UserError) or users_frames(error)
+        if not self.journal.progress.step or (mistake and not self.journal.saved_step):
             self.folder.discard(self.new_files)
 
     def finish(self, test: bool) -> Run:
