@@ -39,11 +39,17 @@ def usable() -> bool:
 def accelerate(function: Callable) -> Callable:
     """`function`, rewritten for the CPU. Call the result inside a `tf.function`, with nests of tensors.
 
-    The first 4-D argument is the batch of images. What cannot be rewritten runs as it stands, with a note.
+    The first 4-D argument is the batch of images, and nothing changes without one. What cannot be rewritten
+    runs as it stands, with a note.
     """
 
     def rewritten(*arguments: Any) -> Any:
-        if tf.executing_eagerly() or not usable():
+        given = tf.nest.flatten(arguments, expand_composites=True)
+        if (
+            tf.executing_eagerly()
+            or not any(tf.is_tensor(a) and a.shape.rank == 4 for a in given)
+            or not usable()
+        ):
             return function(*arguments)
         from cnn_raw.kernels.rewriting import Rewrite
 

@@ -196,6 +196,11 @@ def test_an_error_in_the_rewriter_runs_the_function_plain_and_once(part, monkeyp
     assert notes.count("note: ") == 1 and "runs plain (ZeroDivisionError" in notes
 
 
+def test_a_function_without_images_stays_as_it_is_in_silence(capsys):
+    np.testing.assert_array_equal(fast(tf.square, NOISE[0]), tf.square(NOISE[0]))
+    assert not capsys.readouterr().err
+
+
 def test_loops_that_are_wrong_are_not_used(monkeypatch, capsys):
     monkeypatch.setattr(kernels, "usable", kernels.usable.__wrapped__)
     monkeypatch.setattr(convolution, "zeros_before", lambda *_: (1, 1))

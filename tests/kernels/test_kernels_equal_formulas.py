@@ -90,6 +90,7 @@ RULES = {  # the formula, the shape of its weights, and the loops that it must b
     "matmul": (tf.matmul, (24, 20), "pointwise_filter_gradient"),
     "tensordot": (lambda x, w: tf.tensordot(x, w, 1), (24, 20), "pointwise_filter_gradient"),
     "bias": (lambda x, w: tf.nn.gelu(tf.nn.bias_add(x, w)), (24,), "elementwise"),
+    "custom gradient": (lambda x, w: tf.nn.silu(x * w), (24,), "elementwise"),
     "layer norm": (lambda x, w: w * standardized(x, [3]), (24,), "elementwise"),
     "group norm": (
         lambda x, w: w * tf.reshape(standardized(tf.reshape(x, [5, 16, 14, 4, 6]), [1, 2, 4]), x.shape),

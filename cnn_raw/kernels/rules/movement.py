@@ -20,6 +20,12 @@ def reshape(op: tf.Operation, plan: Plan) -> Node:
     return plan.reshaped(plan.exact(x), static_shape(y))
 
 
+def unchanged(op: tf.Operation, plan: Plan) -> list[Node]:
+    """`tf.custom_gradient` leaves one of these."""
+    require_types(*op.inputs)
+    return [plan[x] for x in op.inputs]
+
+
 def images(x: tf.Tensor, plan: Plan) -> Node:
     require_types(x)
     if not plan.by_image(static_shape(x), plan[x]):
@@ -81,5 +87,6 @@ RULES = {
     **dict.fromkeys(("Transpose", "ReverseV2", "Slice", "StridedSlice"), select),
     **dict.fromkeys(("Split", "SplitV"), split),
     **dict.fromkeys(("Pad", "PadV2", "StridedSliceGrad"), place),
+    "IdentityN": unchanged,
     "ConcatV2": concatenate,
 }
