@@ -154,7 +154,7 @@ class StoredArray:
         with decoding(self.path, *ERRORS), self.opener() as file:
             form = np.lib.format
             read = form.read_array_header_1_0 if form.read_magic(file)[0] == 1 else form.read_array_header_2_0
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), decoding(self.path, MemoryError):  # a header may claim any length
                 warnings.simplefilter("ignore")  # of a header written by Python 2
                 self.shape, self.fortran, self.dtype = read(file)
             yield file
