@@ -1,7 +1,8 @@
 """Times cnn_raw beside the best tuned peer. Run it on an idle machine: python scripts/benchmark
 
 The peers are Keras as installed, Keras with oneDNN on and off, and PyTorch with channels_last and fused
-Adam; all but the first keep freed memory. Everyone takes a GPU if there is one. Prints a Markdown table.
+Adam, with torch.compile and without. Where the machine has bfloat16, PyTorch also runs under autocast. All
+but the first keep freed memory. Everyone takes a GPU if there is one. Prints a Markdown table.
 """
 
 import argparse
@@ -24,7 +25,10 @@ from bench import Bench, Row
 from networks import NETWORKS
 from timing import cores
 
-ORDER = speed.training, speed.untuned, speed.python, speed.inference, costs.startup, costs.job, costs.accuracy
+ORDER = (
+    speed.training, speed.today, speed.untuned, speed.python, speed.inference,
+    costs.startup, costs.photos, costs.job, costs.accuracy,
+)  # fmt: skip
 SECTIONS = {section.__name__: section for section in ORDER}
 HEADER = "| What | cnn_raw | Against | Result | Target | Met |\n| --- | --- | --- | --- | --- | --- |"
 
@@ -41,7 +45,10 @@ def parse(argv) -> argparse.Namespace:
     add("--networks", nargs="+", choices=NETWORKS, metavar="NAME", help="any of " + ", ".join(NETWORKS))
     add("--rounds", type=int, default=3, help="measurements of each contestant (default: 3)")
     add("--length", type=float, default=1, help="factor on the batches in a measurement; about 30 on a GPU")
-    add("--data", default="cifar10", help="for the sections startup and job (default: cifar10)")
+    add("--data", default="cifar10", help="for the sections startup, photos and job (default: cifar10)")
+    add("--photos", nargs="+", type=Path, metavar="DIR", help="each holds train/ and test/ or val/, by class")
+    add("--torch", default=sys.executable, metavar="PYTHON", help="a Python with PyTorch (default: this one)")
+    add("--bfloat16", action="store_true", help="time it even where the hardware lacks it")
     add("--epochs", type=int, default=3, help="for the section job, from 2 to 30 (default: 3)")
     recipes = list(costs.ACCURACY_TARGETS)
     add("--recipes", nargs="+", choices=recipes, default=recipes[:2], help="default: the first two")
@@ -66,8 +73,10 @@ def machine(bench: Bench) -> str:
     if shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
         parts += subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
-    packages = ["tensorflow", "keras", *["torch"] * ("PyTorch" in bench.peers)]
-    return "; ".join(parts + [f"{name} {importlib.metadata.version(name)}" for name in packages])
+    parts += [f"{name} {importlib.metadata.version(name)}" for name in ("tensorflow", "keras")]
+    if "PyTorch" in bench.peers:
+        parts.append(f"torch {bench.peer('PyTorch').ask('version')}")
+    return "; ".join(parts)
 
 
 def markdown(row: Row) -> str:

@@ -2,9 +2,9 @@
 
 import contextlib
 import functools
-import importlib.util
 import itertools
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from networks import CLASSES, NETWORKS, TUTORIALS
-from processes import HERE, PEERS, Worker
+from processes import FLOAT32, HERE, KERAS, PEERS, Worker
 
 TRAIN = ("-m", "cnn_raw.train")
 HOPELESS = 0.75  # a Keras setting below this share of the best one in the first round runs no more
@@ -37,21 +37,45 @@ class Row(NamedTuple):
         return self.figure >= self.least
 
 
+def fastest(samples: dict, names) -> tuple[float, str]:
+    """The best median speed among those of `names` that were measured, and whose it is."""
+    return max((statistics.median(samples[name]), name) for name in names if name in samples)
+
+
 def speed_row(what: str, samples: dict, ours: str, others, least: float | None, unit="images/s") -> Row:
     """The median speed of `ours` over that of the best of `others`."""
-    medians = {name: statistics.median(samples[name]) for name in (ours, *others) if name in samples}
-    best = max(medians.keys() - {ours}, key=medians.get)
-    texts = f"{medians[ours]:,.0f} {unit}", f"{medians[best]:,.0f} ({best})"
-    kept = {name: samples[name] for name in medians}
-    return Row(what, *texts, medians[ours] / medians[best], "{:.2f}x", kept, least)
+    own, (theirs, best) = statistics.median(samples[ours]), fastest(samples, others)
+    kept = {name: samples[name] for name in (ours, *others) if name in samples}
+    return Row(what, f"{own:,.0f} {unit}", f"{theirs:,.0f} ({best})", own / theirs, "{:.2f}x", kept, least)
 
 
 class Bench(contextlib.ExitStack):
     def __init__(self, flags, scratch: Path) -> None:
         super().__init__()
         self.flags, self.scratch, self.counter = flags, scratch, itertools.count()
-        self.peers = [name for name in PEERS if name != "PyTorch" or importlib.util.find_spec("torch")]
-        self.peer = functools.cache(lambda name: self.enter_context(Worker(*PEERS[name])))
+        self.workers: dict[str, Worker] = {}
+
+    def peer(self, name: str) -> Worker:
+        if name not in self.workers:
+            python = sys.executable if name in KERAS else self.flags.torch
+            self.workers[name] = self.enter_context(Worker(*PEERS[name], python))
+        return self.workers[name]
+
+    def has(self, *modules: str) -> bool:
+        """Whether the Python that runs PyTorch has them."""
+        script = f"import importlib.util; exit(not all(map(importlib.util.find_spec, {modules})))"
+        return not subprocess.call([self.flags.torch, "-c", script])
+
+    @functools.cached_property
+    def peers(self) -> list[str]:
+        """Those that can run here."""
+        if not self.has("torch"):
+            return [*KERAS]
+        return [*PEERS] if self.flags.bfloat16 or self.peer("PyTorch").ask("has_bfloat16") else [*FLOAT32]
+
+    def empty_cache(self) -> dict[str, str]:
+        """Settings under which cnn_raw finds no machine code on disk, the first time that they are used."""
+        return {"CNN_RAW_KERNELS": str(self.path())}
 
     def path(self, suffix: str = "") -> Path:
         return self.scratch / f"{next(self.counter)}{suffix}"
@@ -84,7 +108,7 @@ class Bench(contextlib.ExitStack):
             for name in names:
                 samples[name].append(contestants[name]())
                 print(f"    {name}: {samples[name][-1]:,.2f}", file=sys.stderr)
-            keras = {name: samples[name][0] for name in names if "Keras" in name}
+            keras = {name: samples[name][0] for name in names if name in KERAS}
             hopeless = [name for name, speed in keras.items() if speed < HOPELESS * max(keras.values())]
             names = [name for name in reversed(names) if name not in hopeless]
         return samples

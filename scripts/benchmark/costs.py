@@ -2,13 +2,17 @@
 
 import json
 import statistics
+import sys
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 from bench import Bench, Row, command
 from networks import TUTORIALS
-from processes import HERE, PEERS, Process, Worker, epochs
+from PIL import Image
+from processes import HERE, KEEP_MEMORY, PEERS, Process, Worker, epochs
 
-from cnn_raw.data import load_dataset
+from cnn_raw.data import load_dataset, split_dataset
 
 FULL_LENGTH = 30  # epochs of a `raw` run
 ACCURACY_TARGETS = {  # the score, its target, and the share of the speed-run peer's time
@@ -20,22 +24,95 @@ ACCURACY_TARGETS = {  # the score, its target, and the share of the speed-run pe
 
 
 def startup(bench: Bench):
-    """from launch to the end of the first step"""
+    """from launch to the end of the first step, with the cache of machine code empty and warm"""
 
-    def seconds_to_mark(*arguments) -> float:
+    def seconds_to_mark(arguments: list, settings: dict) -> float:
         mark = bench.path()
-        with Process(*arguments, settings={"MARK": str(mark)}) as process:
+        with Process(*arguments, settings=settings | {"MARK": str(mark)}) as process:
             return process.wait_until(mark.exists)
 
-    for name in bench.networks(TUTORIALS, default=["raw"]):
-        flags = {"recipe": name, "data": bench.flags.data, "schedule": f"{HERE / 'first_step.py'}:schedule"}
-        samples = bench.alternate({
-            "import": lambda: seconds_to_mark("-c", "import os, tensorflow; open(os.environ['MARK'], 'w')"),
-            "first step": lambda: seconds_to_mark(*command(**flags, out=bench.path())),  # noqa: B023
-        })  # fmt: skip
-        bare, ours = map(statistics.median, samples.values())
-        texts = f"{ours:.1f} s", f"{bare:.1f} s (importing TensorFlow)"
-        yield Row(f"Launch to first step, `{name}`", *texts, ours - bare, "{:.1f} s more", samples, most=3)
+    def first_step(name: str, cache: dict) -> float:
+        schedule = f"{HERE / 'first_step.py'}:schedule"
+        flags = {"recipe": name, "data": bench.flags.data, "schedule": schedule, "out": bench.path()}
+        return seconds_to_mark(command(**flags), cache)
+
+    bare_import = ["-c", "import os, tensorflow; open(os.environ['MARK'], 'w')"]
+    for name in bench.networks([*TUTORIALS, "resnet20"], default=["all_conv", "resnet20"]):
+        samples = bench.alternate(
+            {"import": partial(seconds_to_mark, bare_import, {})} | empty_and_warm(bench, first_step, name)
+        )
+        bare = statistics.median(samples["import"])
+        for cache, most in (("empty", 1), ("warm", 0.6)):
+            ours = statistics.median(samples[cache])
+            what = f"Launch to first step, `{name}`, {cache} cache"
+            texts = f"{ours:.1f} s", f"{bare:.1f} s (importing TensorFlow)"
+            yield Row(what, *texts, ours / bare - 1, "{:.2f} imports more", samples, most=most)
+
+
+def empty_and_warm(bench: Bench, measure, *arguments) -> dict:
+    """Two contestants that call measure(*arguments, settings): with no machine code on disk, and with all."""
+    measure(*arguments, warm := bench.empty_cache())
+    return {
+        "empty": lambda: measure(*arguments, bench.empty_cache()),
+        "warm": lambda: measure(*arguments, warm),
+    }
+
+
+def photos(bench: Bench):
+    """`finetune` from a cold start, beside a logistic regression on timm's features"""
+    if not bench.has("timm", "sklearn"):
+        print("The section photos needs timm and scikit-learn: pip install '.[benchmark]'", file=sys.stderr)
+        return
+    accuracies = {}
+
+    def ours(folder: Path, cache: dict) -> float:
+        run, undecoded = bench.path(), {"CNN_RAW_DATA": str(bench.path())}
+        with Process(
+            *command(recipe="finetune", data=folder, out=run), settings=cache | undecoded
+        ) as process:
+            process.finish()
+            seconds, result = process.seconds(), json.loads((run / "result.json").read_text())
+        accuracies["ours"] = result[f"{held_out(folder).name}_accuracy"]
+        return seconds
+
+    def peer(folder: Path) -> float:  # `ours` has fetched the weights by now, so it need not wait for the hub
+        arguments = HERE / "timm_peer.py", folder / "train", held_out(folder)
+        settings = KEEP_MEMORY | {"HF_HUB_OFFLINE": "1"}
+        with Process(*arguments, settings=settings, python=bench.flags.torch) as process:
+            process.finish()
+            accuracies["peer"] = float(process.output().split()[-1])
+            return process.seconds()
+
+    for folder in bench.flags.photos or [as_photos(bench.flags.data, bench.path())]:
+        name = folder.name if bench.flags.photos else f"600 images of {bench.flags.data}"
+        samples = bench.alternate(empty_and_warm(bench, ours, folder) | {"peer": partial(peer, folder)})
+        theirs = statistics.median(samples["peer"])
+        for cache in ("empty", "warm"):
+            own = statistics.median(samples[cache])
+            what, texts = (
+                f"Time of `finetune`, {name}, {cache} cache",
+                (f"{own:.1f} s", f"{theirs:.1f} s (timm)"),
+            )
+            yield Row(what, *texts, own / theirs, "{:.2f}x", samples, most=0.7)
+        own, theirs = (round(accuracies[who], 6) for who in ("ours", "peer"))
+        texts = f"{own:.1%}", f"{theirs:.1%} (timm)"
+        yield Row(
+            f"Accuracy of `finetune`, {name}", *texts, 100 * (own - theirs), "{:+.1f} points", {}, least=0
+        )
+
+
+def held_out(folder: Path) -> Path:
+    return folder / ("test" if (folder / "test").is_dir() else "val")
+
+
+def as_photos(source: str, folder: Path) -> Path:
+    """Writes 300 training images and 300 test images as PNG files, in folders by class."""
+    data = split_dataset(load_dataset(source), val_fraction=0, seed=0, limit=300)
+    for name, split in (("train", data.train), ("test", data.test)):
+        for k, (image, label) in enumerate(zip(split.images, split.labels, strict=True)):
+            (folder / name / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image.squeeze()).save(folder / name / str(label) / f"{k}.png")
+    return folder
 
 
 def job(bench: Bench):
@@ -78,7 +155,8 @@ def accuracy(bench: Bench):
         score, least, share = ACCURACY_TARGETS[name]
         samples = {"peer": [before], "seconds": [], "results": []}
         for seed in bench.flags.seeds:
-            with Process(*command(recipe=name, seed=seed, out=(run := bench.path()))) as process:
+            arguments = command(recipe=name, seed=seed, out=(run := bench.path()))
+            with Process(*arguments, settings=bench.empty_cache()) as process:
                 process.finish()
                 samples["seconds"].append(process.seconds())
             samples["results"].append(json.loads((run / "result.json").read_text()))

@@ -18,27 +18,36 @@ class Gain(layers.Layer):
         return x * self.gain
 
 
+def through(stack: list, x):
+    return functools.reduce(lambda x, layer: layer(x), stack, x)
+
+
+def subsample(x):
+    return keras.ops.pad(x[:, ::2, ::2], [[0, 0], [0, 0], [0, 0], [0, x.shape[-1]]])
+
+
 def twin(network: Network) -> keras.Model:
     """The compiled model. It takes normalized images and gives logits."""
-
-    def conv(filters, size=3, stride=1):
-        return layers.Conv2D(filters, size, stride, network.padding, use_bias=network.conv_bias)
-
-    def residual(width):
-        norm = layers.BatchNormalization
-        return lambda x: x + norm()(conv(width)(layers.ReLU()(norm()(conv(width)(x)))))
-
+    options = {"padding": network.padding, "use_bias": network.conv_bias}
     stack = network.build({
-        "conv": conv, "dense": layers.Dense, "norm": layers.BatchNormalization, "drop": layers.Dropout,
-        "relu": layers.ReLU, "leaky": lambda: layers.LeakyReLU(0.2), "flatten": layers.Flatten,
+        "conv": lambda filters, size=3, stride=1: layers.Conv2D(filters, size, stride, **options),
+        "depthwise": lambda _, size, stride=1: layers.DepthwiseConv2D(size, stride, **options),
+        "patches": lambda filters, size: layers.Conv2D(filters, size, size),
+        "dense": layers.Dense, "gain": lambda _: Gain(), "own_gain": lambda _: Gain(), "drop": layers.Dropout,
+        "norm": layers.BatchNormalization, "layer_norm": lambda _: layers.LayerNormalization(),
+        "group_norm": lambda _, groups: layers.GroupNormalization(groups),
+        "relu": layers.ReLU, "relu6": lambda: layers.ReLU(6), "leaky": lambda: layers.LeakyReLU(0.2),
+        "gelu": lambda: layers.Activation("gelu"),
         "pool": layers.MaxPool2D, "padded_pool": lambda: layers.MaxPool2D(padding="same"),
-        "average": layers.GlobalAvgPool2D, "residual": residual, "gain": Gain,
+        "overlapping_pool": lambda: layers.MaxPool2D(3, 2, "same"),
+        "average": layers.GlobalAvgPool2D, "flatten": layers.Flatten, "subsample": lambda: subsample,
+        "residual": lambda branch, shortcut: lambda x: through(branch, x) + through(shortcut, x),
     })  # fmt: skip
     for layer in stack[:-1]:
         if network.l2 and isinstance(layer, layers.Conv2D | layers.Dense):
             layer.kernel_regularizer = keras.regularizers.L2(network.l2)
     images = keras.Input(network.shape)
-    model = keras.Model(images, functools.reduce(lambda x, layer: layer(x), stack, images))
+    model = keras.Model(images, through(stack, images))
     rate = network.learning_rate
     if network.rate_decay:
         rate = keras.optimizers.schedules.InverseTimeDecay(rate, 1, network.rate_decay)

@@ -1,6 +1,6 @@
 """The networks that are timed, in words that Keras, PyTorch and cnn_raw each build from.
 
-The five tutorial networks are written here apart from `cnn_raw.recipes`, and tests hold the two together.
+The tutorial networks and ResNet-20 are written here apart from `cnn_raw.recipes`. Tests compare the two.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,10 @@ CLASSES = 10
 
 
 class Network(NamedTuple):
-    """`layers` holds words such as conv:FILTERS:SIZE:STRIDE. One timing covers `batches` batches."""
+    """`layers` holds words such as conv:FILTERS:SIZE:STRIDE, and residual blocks: [ BRANCH | SHORTCUT ].
+
+    A word that PyTorch cannot size by itself starts with its channels. One timing covers `batches` batches.
+    """
 
     layers: str
     batch_size: int
@@ -23,11 +26,17 @@ class Network(NamedTuple):
     l2: float = 0.0  # on every filter and matrix but the last
 
     def build(self, makers: dict) -> list:
-        """Calls makers[word](*numbers) for each word of `layers`."""
-        words = (word.split(":") for word in self.layers.split())
-        return [
-            makers[kind](*(float(n) if "." in n else int(n) for n in numbers)) for kind, *numbers in words
-        ]
+        """Calls makers[word](*numbers) for a word, and makers["residual"](branch, shortcut) for a block."""
+        open_lists = [[]]
+        for kind, *numbers in (word.split(":") for word in self.layers.split()):
+            if kind in ("[", "|"):
+                open_lists.append([])
+            elif kind == "]":
+                shortcut, branch = open_lists.pop(), open_lists.pop()
+                open_lists[-1].append(makers["residual"](branch, shortcut))
+            else:
+                open_lists[-1].append(makers[kind](*(float(n) if "." in n else int(n) for n in numbers)))
+        return open_lists[0]
 
 
 def blocks(pattern: str, *widths: int) -> str:
@@ -61,13 +70,64 @@ TUTORIALS = {
 }  # fmt: skip
 
 STAGE, HEAD = "conv:{} norm relu pool", "average dense:10"
+
+
+def resnet(stem: str, widths: tuple[int, ...], depth: int, norm: str, shortcut: str) -> str:
+    """Stages of `depth` basic blocks. All but the first start by halving the image, with `shortcut`."""
+    block = f"[ conv:{{0}}:3:{{1}} {norm} relu conv:{{0}} {norm} | {{2}} ] relu "
+    for width in widths:
+        halve = width != widths[0]
+        stem += block.format(width, 1 + halve, shortcut.format(width) * halve)
+        stem += block.format(width, 1, "") * (depth - 1)
+    return stem + HEAD
+
+
+def inverted(inputs: int, width: int) -> str:
+    """Two of MobileNetV2's blocks (Sandler and others, 2018). The first halves the image."""
+    block = "conv:{0}:1 norm relu6 depthwise:{0}:3:{1} norm relu6 conv:{2}:1 norm "
+    return block.format(6 * inputs, 2, width) + f"[ {block.format(6 * width, 1, width)} | ] "
+
+
+def convnext(width: int) -> str:
+    """Two of ConvNeXt's blocks (Liu and others, 2022), and the norm that follows a stage."""
+    block = (
+        f"[ depthwise:{width}:7 layer_norm:{width} conv:{4 * width}:1 gelu conv:{width}:1 gain:{width} | ] "
+    )
+    return 2 * block + f"layer_norm:{width} "
+
+
+TODAYS = {
+    "resnet20": Network(
+        resnet("conv:16 norm relu ", (16, 32, 64), 3, "norm", "subsample"), 128, 6, conv_bias=False
+    ),
+    "resnet18": Network(
+        resnet("conv:64:7:2 norm relu overlapping_pool ", (64, 128, 256, 512), 2, "norm", "conv:{}:1:2 norm"),
+        32, 2, (160, 160, 3), conv_bias=False,
+    ),
+    "inverted_residuals": Network(
+        "conv:16 norm relu6 " + inverted(16, 32) + inverted(32, 64) + inverted(64, 96)
+        + "conv:384:1 norm relu6 " + HEAD,
+        64, 6, conv_bias=False,
+    ),
+    "convnext": Network(
+        "patches:48:4 layer_norm:48 " + convnext(48) + "patches:96:2 " + convnext(96) + "patches:192:2 "
+        + convnext(192) + HEAD,
+        64, 6, (64, 64, 3),
+    ),
+    "group_norm": Network(
+        resnet("conv:16 group_norm:16:8 relu ", (16, 32, 64), 3, "group_norm:{0}:8", "subsample"),
+        128, 6, conv_bias=False,
+    ),
+}  # fmt: skip
+
+RESIDUAL = "[ conv:64 norm relu conv:64 norm | ] "
 OTHERS = {
     "other_widths": Network(blocks(STAGE, 24, 80, 160) + HEAD, 64, 16),
     "photos_64": Network(blocks(STAGE, 32, 64, 128, 128) + HEAD, 32, 10, (64, 64, 3)),
     "photos_96": Network(blocks(STAGE, 32, 64, 128, 128) + HEAD, 32, 5, (96, 96, 3)),
     "odd_size": Network(blocks(STAGE, 32, 64, 128) + HEAD, 50, 14, (37, 45, 3)),
     "five_and_strided": Network("conv:32:5 relu conv:64:3:2 relu conv:64:5:2 relu " + HEAD, 64, 14),
-    "residual": Network(blocks(STAGE, 64) + "residual:64 pool residual:64 " + HEAD, 64, 10),
-    "own_layer": Network(blocks("conv:{} gain relu pool", 32, 64, 128) + HEAD, 128, 10),
+    "residual": Network(blocks(STAGE, 64) + RESIDUAL + "pool " + RESIDUAL + HEAD, 64, 10),
+    "own_layer": Network(blocks("conv:{0} own_gain:{0} relu pool", 32, 64, 128) + HEAD, 128, 10),
 }
-NETWORKS = TUTORIALS | OTHERS
+NETWORKS = TUTORIALS | TODAYS | OTHERS

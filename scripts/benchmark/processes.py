@@ -11,24 +11,31 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-PEERS = {
-    "Keras as installed": ("keras_peer.py", {}),
-    "Keras, oneDNN on": ("keras_peer.py", KEEP_MEMORY | {"TF_ENABLE_ONEDNN_OPTS": "1"}),
-    "Keras, oneDNN off": ("keras_peer.py", KEEP_MEMORY | {"TF_ENABLE_ONEDNN_OPTS": "0"}),
-    "PyTorch": ("torch_peer.py", KEEP_MEMORY),
+KERAS = {  # name: (arguments, settings)
+    "Keras as installed": (["keras_peer.py"], {}),
+    "Keras, oneDNN on": (["keras_peer.py"], KEEP_MEMORY | {"TF_ENABLE_ONEDNN_OPTS": "1"}),
+    "Keras, oneDNN off": (["keras_peer.py"], KEEP_MEMORY | {"TF_ENABLE_ONEDNN_OPTS": "0"}),
+}
+FLOAT32 = KERAS | {
+    "PyTorch": (["torch_peer.py"], KEEP_MEMORY),
+    "PyTorch, compiled": (["torch_peer.py", "compiled"], KEEP_MEMORY),
+}
+PEERS = FLOAT32 | {
+    "PyTorch, bfloat16": (["torch_peer.py", "bfloat16"], KEEP_MEMORY),
+    "PyTorch, bfloat16, compiled": (["torch_peer.py", "bfloat16", "compiled"], KEEP_MEMORY),
 }
 
 
 class Process:
     """Python with `arguments`. What it prints is shown only if it fails."""
 
-    def __init__(self, *arguments, settings=None, **pipes) -> None:
+    def __init__(self, *arguments, settings=None, python=sys.executable, **pipes) -> None:
         inherited = {k: v for k, v in os.environ.items() if k not in (*KEEP_MEMORY, "TF_ENABLE_ONEDNN_OPTS")}
         shared = {"PYTHONPATH": str(HERE.parents[1]), "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115  (it lives as long as the process)
         self.launched = time.perf_counter()
         self.child = subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
+            [python, *map(str, arguments)],
             env=inherited | shared | (settings or {}),
             text=True,
             **{"stdout": self.log, "stderr": self.log} | pipes,
@@ -44,9 +51,12 @@ class Process:
     def seconds(self) -> float:
         return time.perf_counter() - self.launched
 
-    def failure(self) -> RuntimeError:
+    def output(self) -> str:
         self.log.seek(0)
-        return RuntimeError(f"{' '.join(self.child.args)} failed:\n{self.log.read()[-3000:]}")
+        return self.log.read()
+
+    def failure(self) -> RuntimeError:
+        return RuntimeError(f"{' '.join(self.child.args)} failed:\n{self.output()[-3000:]}")
 
     def wait_until(self, condition) -> float:
         """Returns the seconds since launch."""
@@ -70,8 +80,9 @@ class Process:
 class Worker(Process):
     """A script that ends in `timing.serve`. It is idle once it has been made."""
 
-    def __init__(self, script: str, settings=None) -> None:
-        super().__init__(HERE / script, settings=settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def __init__(self, arguments: list[str], settings=None, python=sys.executable) -> None:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        super().__init__(HERE / arguments[0], *arguments[1:], settings=settings, python=python, **pipes)
         self.answer()
 
     def answer(self):

@@ -2,21 +2,23 @@
 
 import contextlib
 import functools
+import statistics
 
-from bench import Bench, command, speed_row
-from networks import OTHERS, TUTORIALS
-from processes import PEERS, Process, Worker, epoch_speeds
+import numpy as np
+from bench import Bench, Row, command, fastest, speed_row
+from networks import NETWORKS, OTHERS, TODAYS, TUTORIALS
+from processes import FLOAT32, KERAS, PEERS, Process, Worker, epoch_speeds
+from timing import gigaflops
 
+BFLOAT16 = "PyTorch, bfloat16"
 START = "import tensorflow as tf; tf.ones(1); "
 FIT = "import cnn_raw; cnn_raw.fit(cnn_raw.preset({recipe!r}).replace(**{fields!r}), {out!r})"
 LAUNCHES = {
     "command": lambda flags: command(**flags),
     "--kernels plain": lambda flags: command(**flags, kernels="plain"),
+    "--precision mixed_bfloat16": lambda flags: command(**flags, precision="mixed_bfloat16"),
     "fit": lambda flags: ["-c", fit_script(**flags)],
-    "fit after TensorFlow": lambda flags: [
-        "-c",
-        START + fit_script(**flags),
-    ],
+    "fit after TensorFlow": lambda flags: ["-c", START + fit_script(**flags)],
 }
 
 
@@ -36,25 +38,66 @@ def race(bench: Bench, name: str, launches: list[str], *, peers: bool = True) ->
         return bench.alternate(contestants)
 
 
+def in_each_precision(bench: Bench, name: str) -> list[Row]:
+    """float32 against the peers in float32; then, if the machine has bfloat16, our best against theirs."""
+    launches = ["command", *["--precision mixed_bfloat16"] * (BFLOAT16 in bench.peers)]
+    samples = race(bench, name, launches)
+    rows = [speed_row(f"Training `{name}`", samples, "command", FLOAT32, 2)]
+    if BFLOAT16 in bench.peers:
+        _, ours = fastest(samples, launches)
+        what = (
+            f"Training `{name}` in any precision (ours is {'float32' if ours == 'command' else 'bfloat16'})"
+        )
+        rows.append(speed_row(what, samples, ours, PEERS, 2))
+    return rows
+
+
 def training(bench: Bench):
     """the five tutorial networks, through the command"""
+    ratios = []
     for name in bench.networks(TUTORIALS):
-        yield speed_row(f"Training `{name}`", race(bench, name, ["command"]), "command", PEERS, 2)
+        yield from (rows := in_each_precision(bench, name))
+        ratios.append(rows[0].figure)
+    if len(ratios) == len(TUTORIALS):
+        mean = statistics.geometric_mean(ratios)
+        yield Row("The geometric mean of the five, in float32", "", "", mean, "{:.2f}x", {}, least=3)
+
+
+def today(bench: Bench):
+    """five networks of today's papers, and the machine's rate of matrix products (needs PyTorch)"""
+    if "PyTorch" not in bench.peers:
+        return
+    measuring = {peer: ask for peer, ask in bench.asking("products").items() if peer in ("PyTorch", BFLOAT16)}
+    rates = bench.alternate(measuring | {"NumPy": lambda: gigaflops(np.ones((2048, 2048), np.float32))})
+    limit, whose = fastest(rates, ["PyTorch", "NumPy"])
+    yield Row("Large matrix products, float32", "", whose, limit, "{:,.0f} GFLOP/s", rates)
+    if BFLOAT16 in rates:
+        yield Row("The same in bfloat16", "", "PyTorch", fastest(rates, [BFLOAT16])[0], "{:,.0f} GFLOP/s", {})
+    for name in bench.networks(TODAYS):
+        row, *others = in_each_precision(bench, name)
+        each = bench.peer("PyTorch").ask("operations", name) / 1e9
+        rate = each * statistics.median(row.samples["command"])
+        # Twice the peer may lie beyond the machine. The target is then 70% of its rate.
+        yield row._replace(least=min(row.least, row.figure * 0.7 * limit / rate))
+        texts = f"{rate:,.0f} GFLOP/s", f"{each:.2f} GFLOP an image"
+        yield Row(f"Its share of the rate of products, `{name}`", *texts, rate / limit, "{:.0%}", {})
+        yield from others
 
 
 def untuned(bench: Bench):
     """seven other networks, against the peers and against --kernels plain"""
     for name in bench.networks(OTHERS):
         samples = race(bench, name, ["command", "--kernels plain"])
-        target = None if name == "five_and_strided" else 1.5  # 3x3 filters do not dominate that one
-        yield speed_row(f"Training {name}", samples, "command", PEERS, target)
+        yield speed_row(f"Training {name}", samples, "command", FLOAT32, 2)
         yield speed_row(f"Training {name}", samples, "command", ["--kernels plain"], 1)
 
 
 def python(bench: Bench):
     """`fit` against the command"""
     for name in bench.networks(TUTORIALS, default=["raw"]):
-        samples = race(bench, name, list(LAUNCHES), peers=False)
+        samples = race(
+            bench, name, ["command", "--kernels plain", "fit", "fit after TensorFlow"], peers=False
+        )
         yield speed_row(f"`fit`, `{name}`", samples, "fit", ["command"], 0.95)
         late = f"`fit` once TensorFlow has started, `{name}`"
         yield speed_row(late, samples, "fit after TensorFlow", ["--kernels plain"], 1)
@@ -63,15 +106,15 @@ def python(bench: Bench):
 def inference(bench: Bench):
     """`evaluate` and `predict` on 10,000 images, and one image"""
     count = max(1, round(10_000 * min(bench.flags.length, 1)))
-    for name in bench.networks(TUTORIALS | OTHERS, default=["raw"]):
+    for name in bench.networks(NETWORKS, default=["raw"]):
         run = str(bench.path())
         with Process(*command(**bench.recipe_on_noise(name, 1, count), epochs=1, out=run)) as process:
             process.finish()
-        with Worker("our_worker.py") as worker:
+        with Worker(["our_worker.py"]) as worker:
             ours = {task: functools.partial(worker.ask, task, run) for task in ("predict", "evaluate")}
             samples = bench.alternate(bench.asking("infer", name, count) | ours)
             for task in ours:
-                yield speed_row(f"`{task}`, {count:,} images, `{name}`", samples, task, PEERS, 2)
-            keras = {peer: ask for peer, ask in bench.asking("infer_one", name).items() if "Keras" in peer}
+                yield speed_row(f"`{task}`, {count:,} images, `{name}`", samples, task, FLOAT32, 2)
+            keras = {peer: ask for peer, ask in bench.asking("infer_one", name).items() if peer in KERAS}
             samples = bench.alternate(keras | {"predict": functools.partial(worker.ask, "predict_one", run)})
             yield speed_row(f"One image, `{name}`", samples, "predict", PEERS, 2, "calls/s")

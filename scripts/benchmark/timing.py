@@ -29,6 +29,12 @@ def calls_a_second(function) -> float:
     return 1 / statistics.median(timeit.repeat(function, number=1, repeat=101))
 
 
+def gigaflops(square) -> float:
+    """The rate of a matrix's product with itself, at its best. Reading an entry waits for a GPU."""
+    seconds = min(timeit.repeat(lambda: float((square @ square)[0, 0]), number=1, repeat=5))
+    return 2 * len(square) ** 3 / seconds / 1e9
+
+
 def fastest_batch_size(predict, count: int) -> int:
     """Lets a peer choose its batch size for inference, and warms up the ragged last batch."""
     trial = min(count, 512)

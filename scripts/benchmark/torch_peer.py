@@ -1,14 +1,20 @@
-"""PyTorch twins of the networks, with channels_last and fused Adam, and the process that times them."""
+"""PyTorch twins of the networks, with channels_last and fused Adam, and the process that times them.
+
+Its arguments `compiled` and `bfloat16` add torch.compile and autocast.
+"""
 
 import functools
+import sys
 import time
 
 import torch
 from networks import CLASSES, NETWORKS, Network
-from timing import cores, fastest_batch_size, images_a_second, serve
+from timing import cores, fastest_batch_size, gigaflops, images_a_second, serve
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+COMPILED, BFLOAT16 = "compiled" in sys.argv, "bfloat16" in sys.argv
 
 
 class Flatten(nn.Module):
@@ -16,9 +22,23 @@ class Flatten(nn.Module):
         return x.permute(0, 2, 3, 1).flatten(1)  # in memory order, so nothing is copied
 
 
-class Residual(nn.Sequential):
+class Residual(nn.Module):
+    def __init__(self, branch, shortcut):
+        super().__init__()
+        self.branch, self.shortcut = nn.Sequential(*branch), nn.Sequential(*shortcut)
+
     def forward(self, x):
-        return x + super().forward(x)
+        return self.branch(x) + self.shortcut(x)
+
+
+class Subsample(nn.Module):
+    def forward(self, x):
+        return nn.functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 0, x.shape[1]))
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x):
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)  # nothing is copied
 
 
 class Gain(nn.Module):
@@ -31,13 +51,11 @@ class Gain(nn.Module):
 
 
 def twin(network: Network) -> nn.Module:
-    channels, flat = network.shape[-1], False
+    flat = False
 
-    def conv(filters, size=3, stride=1):
-        nonlocal channels
-        channels = filters
+    def conv(filters, size=3, stride=1, groups=1):
         padding = size // 2 if network.padding == "same" else 0
-        return nn.LazyConv2d(filters, size, stride, padding, bias=network.conv_bias)
+        return nn.LazyConv2d(filters, size, stride, padding, groups=groups, bias=network.conv_bias)
 
     def dense(units):
         nonlocal flat
@@ -48,15 +66,29 @@ def twin(network: Network) -> nn.Module:
         return (nn.LazyBatchNorm1d if flat else nn.LazyBatchNorm2d)(eps=1e-3, momentum=0.01)
 
     model = nn.Sequential(*network.build({
-        "conv": conv, "dense": dense, "norm": norm, "drop": nn.Dropout, "flatten": Flatten,
-        "relu": lambda: nn.ReLU(inplace=True), "leaky": lambda: nn.LeakyReLU(0.2, inplace=True),
+        "conv": conv, "depthwise": lambda n, size, stride=1: conv(n, size, stride, groups=n),
+        "patches": lambda filters, size: nn.LazyConv2d(filters, size, size),
+        "dense": dense, "gain": Gain, "own_gain": Gain, "drop": nn.Dropout,
+        "norm": norm, "layer_norm": LayerNorm, "group_norm": lambda n, groups: nn.GroupNorm(groups, n),
+        "relu": lambda: nn.ReLU(inplace=True), "relu6": lambda: nn.ReLU6(inplace=True),
+        "leaky": lambda: nn.LeakyReLU(0.2, inplace=True), "gelu": nn.GELU,
         "pool": lambda: nn.MaxPool2d(2), "padded_pool": lambda: nn.MaxPool2d(2, ceil_mode=True),
+        "overlapping_pool": lambda: nn.MaxPool2d(3, 2, 1),
         "average": lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten()),
-        "residual": lambda n: Residual(conv(n), norm(), nn.ReLU(inplace=True), conv(n), norm()),
-        "gain": lambda: Gain(channels),
+        "flatten": Flatten, "subsample": Subsample, "residual": Residual,
     }))  # fmt: skip
     model.to(DEVICE)(examples(2, network.shape)[0])  # gives the lazy layers their shapes
     return model.to(memory_format=torch.channels_last)
+
+
+def tuned(function):
+    """`function` as this process's arguments ask. A failure to compile is an error, not a slow peer."""
+    function = torch.autocast(DEVICE, torch.bfloat16)(function) if BFLOAT16 else function
+    if not COMPILED:
+        return function
+    torch.compiler.reset()  # after eight networks it would stop compiling
+    freezing = torch.is_inference_mode_enabled()  # packs the filters once, and folds batch norm into them
+    return torch.compile(function, fullgraph=True, dynamic=False, options={"freezing": freezing})
 
 
 def examples(count, shape):
@@ -82,13 +114,12 @@ def stepper(name: str):
     rest = [w for w in model.parameters() if not any(w is other for other in penalized)]
     groups = [{"params": penalized, "weight_decay": 2 * network.l2}, {"params": rest}]
     optimizer = torch.optim.Adam(groups, network.learning_rate, eps=network.epsilon, fused=True)
+    loss_of = tuned(lambda x, y: nn.functional.cross_entropy(model(x), y))
 
     def step():
         rows = torch.randint(len(x), (network.batch_size,), device=DEVICE)
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(
-            model(x[rows].contiguous(memory_format=torch.channels_last)), y[rows]
-        )
+        loss = loss_of(x[rows].contiguous(memory_format=torch.channels_last), y[rows])
         loss.backward()
         optimizer.step()
         return loss
@@ -103,16 +134,48 @@ def train(name: str, batches: int) -> float:
 @functools.lru_cache(1)
 def predictor(name: str, count: int):
     model, (x, _) = twin(NETWORKS[name]).eval(), examples(count, NETWORKS[name].shape)
+    with torch.inference_mode():
+        forward = tuned(lambda x: model(x))
 
     @torch.inference_mode()
     def predict(count, size):
-        return torch.cat([model(batch) for batch in x[:count].split(size)]).cpu()
+        return torch.cat([forward(batch) for batch in x[:count].split(size)]).cpu()
 
     return functools.partial(predict, count, fastest_batch_size(predict, count))
 
 
 def infer(name: str, count: int) -> float:
     return images_a_second(predictor(name, count), count)
+
+
+def operations(name: str) -> int:
+    """The multiplications and additions that train on one image. Either gradient costs a forward pass."""
+    model, (x, _) = twin(NETWORKS[name]).eval(), examples(1, NETWORKS[name].shape)
+
+    def forward_pass(part) -> int:
+        with FlopCounterMode(display=False) as counter:
+            part(x)
+        return counter.get_total_flops()
+
+    return 3 * forward_pass(model) - forward_pass(model[0])  # the pixels need no gradient
+
+
+def products() -> float:
+    side = 2048 if DEVICE == "cpu" else 8192
+    return gigaflops(
+        torch.rand(side, side, device=DEVICE, dtype=torch.bfloat16 if BFLOAT16 else torch.float32)
+    )
+
+
+def has_bfloat16() -> bool:
+    """In hardware. Where it is emulated, it is many times slower than float32."""
+    if DEVICE == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return any("bf16" in feature and has for feature, has in torch.cpu.get_capabilities().items())
+
+
+def version() -> str:
+    return torch.__version__
 
 
 def speed_run(steps: int) -> float:
@@ -141,4 +204,4 @@ def speed_run(steps: int) -> float:
 if __name__ == "__main__":
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
     torch.backends.cudnn.benchmark = True
-    serve(train, infer, speed_run)
+    serve(train, infer, operations, products, has_bfloat16, version, speed_run)

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import preset
+from cnn_raw.analysis.layer_table import tabulate_layers
 from cnn_raw.engine.build import build_model
 
 
@@ -18,17 +19,49 @@ def script(monkeypatch):
     return importlib.import_module
 
 
+def built(recipe, network):
+    return build_model(recipe, tf.zeros((2, *network.shape)), 10)
+
+
+def sizes(weights):
+    """Without their order and their axes of one, in which the frameworks differ."""
+    return sorted(sorted(side for side in w.shape if side > 1) for w in weights)
+
+
 @pytest.mark.parametrize("peer", ["keras", "torch"])
-def test_a_peer_trains_as_many_weights_as_we_do(script, peer):
+def test_a_peer_trains_the_weights_that_we_do(script, peer):
     pytest.importorskip(peer)
     for name, network in script("networks").NETWORKS.items():
-        recipe = getattr(script("our_twins"), name, None) or preset(name)
-        ours = build_model(recipe, tf.zeros((2, *network.shape)), 10).trainable_variables
+        ours = built(getattr(script("our_twins"), name, None) or preset(name), network)
         twin = script(f"{peer}_peer").twin(network)
         theirs = twin.trainable_weights if peer == "keras" else twin.parameters()
-        assert sorted(sorted(w.shape) for w in ours) == sorted(
-            sorted(w.squeeze().shape if w.ndim == 3 else w.shape) for w in theirs
-        )
+        assert sizes(ours.trainable_variables) == sizes(theirs)
+
+
+def test_the_resnets_are_the_recipes_and_the_papers(script):
+    twins, networks = script("our_twins"), script("networks").NETWORKS
+    twin, own = (
+        tabulate_layers(built(recipe, networks["resnet20"]), (32, 32, 3))
+        for recipe in (twins.resnet20, preset("resnet20"))
+    )
+    assert (twin.parameters, twin.flops) == (own.parameters, own.flops)
+    weights = built(twins.resnet18, networks["resnet18"]).trainable_variables
+    assert (
+        sum(w.shape.num_elements() for w in weights) == 11_689_512 - 990 * 513
+    )  # with 10 classes, not 1,000
+
+
+def test_bfloat16_is_held_against_our_faster_precision_and_float32_against_float32(script, monkeypatch):
+    speeds = {
+        "PyTorch": 5,
+        "PyTorch, compiled": 10,
+        "PyTorch, bfloat16": 8,
+        "PyTorch, bfloat16, compiled": 20,
+    }
+    samples = {name: [n] for name, n in (speeds | {"command": 25, "--precision mixed_bfloat16": 30}).items()}
+    monkeypatch.setattr(script("speed"), "race", lambda *_: samples)
+    rows = script("speed").in_each_precision(SimpleNamespace(peers=[*speeds]), "raw")
+    assert [(row.figure, row.met) for row in rows] == [(2.5, True), (1.5, False)]
 
 
 def test_rounds_alternate_and_only_a_hopeless_keras_setting_drops_out(script, tmp_path):
