@@ -29,8 +29,8 @@ def finite(value: object) -> bool:
 
 
 def is_finite(trainer: Trainer, loss: object) -> bool:
-    """Whether the loss and all the network's variables are. Waits for the device."""
-    return finite(loss) and all(finite(v.numpy()) for v in trainer.learner.model.variables)
+    """Whether the loss is, and all the variables that a step can change. Waits for the device."""
+    return finite(loss) and all(finite(v.numpy()) for v in trainer.learner.network.variables)
 
 
 def diagnose(trainer: Trainer, files: Mapping[str, bytes], start: int, stop: int) -> Diverged:

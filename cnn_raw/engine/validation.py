@@ -40,9 +40,12 @@ class Validator:
         rng = np.random.default_rng([recipe.seed, *b"refresh"])
         self.refresh_rows = rng.choice(len(dataset.train), (count, size), replace=False)
         self.refreshers: dict[frozenset[int], Callable] = {}  # compiled, for each set of batch norms
+        self.copied = list(self.trained)  # by `copy_weights`
         self.require_true_copy()
         self.front = frozen_front(recipe, dataset, self.classifier)
         self.scorer = self.front or self.classifier  # its model takes the step's x
+        behind = {*map(id, self.scorer.model.variables)}  # a front never changes, so one copy of it serves
+        self.copied = [name for name, v in self.variables.items() if id(v) in behind]
         self.note_statistics()
 
     def validate(self) -> dict[str, float | None]:
@@ -68,8 +71,8 @@ class Validator:
         learner = self.learner
         means = learner.average.means if averaged and learner.average else []
         mean_of = dict(zip(map(id, learner.weights), means, strict=False))
-        for name, trained in self.trained.items():
-            self.variables[name].assign(mean_of.get(id(trained), trained))
+        for name in self.copied:
+            self.variables[name].assign(mean_of.get(id(self.trained[name]), self.trained[name]))
 
     def require_true_copy(self) -> None:
         """The variables must be all that makes the network: nothing else is copied, or saved."""
@@ -91,7 +94,8 @@ class Validator:
 
     def note_statistics(self) -> None:
         """Only a batch norm whose statistics training moves from here on is refreshed."""
-        pairs = zip(self.learner.model.submodules, self.classifier.model.submodules, strict=True)
+        model = self.front.behind(self.learner.model) if self.front else self.learner.model
+        pairs = zip(model.submodules, self.scorer.model.submodules, strict=True)
         self.norms = [
             (norm, norm.mean.numpy(), twin) for norm, twin in pairs if isinstance(norm, nn.BatchNorm)
         ]

@@ -103,7 +103,7 @@ class Journal:
     def recording(self, row: dict[str, Any]) -> Iterator[None]:
         """Adds the rate and the times to an epoch's row, and afterwards the row to the history."""
         trainer, progress = self.trainer, self.progress
-        if not all(map(finite, [row["val_loss"] or 0, *trainer.validator.variables.values()])):
+        if not all(map(finite, [row["val_loss"] or 0, *trainer.validator.scorer.model.variables])):
             raise diagnose_validation(trainer, progress.step, row["epoch"])
         row["learning_rate"] = trainer.feed.rate(progress.step - 1)
         row["train_seconds"] = progress.epoch_seconds

@@ -160,7 +160,7 @@ def held_variables(holder: object) -> list[tuple[tf.Variable, bool]]:
         visited.add((id(module), trained))
         held = tf.nest.flatten(attributes(module))  # by name
         for part in held:
-            if isinstance(part, tf.Variable) or (tf.is_tensor(part) and hasattr(part, "assign")):
+            if isinstance(part, tf.Variable) or (hasattr(part, "assign") and tf.is_tensor(part)):
                 add(part, trained)
             elif isinstance(part, tf.random.Generator):
                 add(part.state, trained)
