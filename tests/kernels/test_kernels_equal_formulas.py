@@ -80,7 +80,7 @@ PADDING = [[0, 0], [3, 1], [0, 2], [0, 0]]
 RULES = {  # the formula, the shape of its weights, and the loops that it must become
     "explicit padding": (lambda x, w: tf.nn.conv2d(x, w, 1, PADDING), (3, 3, 24, 16), "winograd"),
     "1x1": (lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), (1, 1, 24, 40), "pointwise_filter_gradient"),
-    "stride": (lambda x, w: tf.nn.conv2d(x, w, (2, 3), PADDING), (3, 2, 24, 5), "strided_input_gradient"),
+    "stride": (lambda x, w: tf.nn.conv2d(x, w, (2, 3), PADDING), (3, 2, 24, 5), "windows_input_gradient"),
     "depthwise": (lambda x, w: tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME"), (7, 7, 24, 1), "depthwise"),
     "depthwise, strided": (
         lambda x, w: tf.nn.depthwise_conv2d(x, w, [1, 2, 2, 1], PADDING),

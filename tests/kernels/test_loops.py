@@ -56,10 +56,10 @@ def check(method, x, w, sides, depthwise=False):
         (forward, method, x, w, y),
         (for_filter, method, x, dy, dw.sum(2, keepdims=True, where=full != 0) if depthwise else dw),
     ]
-    if (down, across) != (1, 1):
-        back = Sliding((down, across), (w.shape[0] - 1 - top, w.shape[1] - 1 - left))
-        turned = w[::-1, ::-1] if depthwise else w[::-1, ::-1].swapaxes(2, 3)
-        cases.append((windows.strided_input_gradient, back, dy, turned, dx[:, top:-10, left:-10]))
+    for_input = (
+        winograd.winograd_input_gradient if isinstance(method, Tiling) else windows.windows_input_gradient
+    )
+    cases.append((for_input, method, dy, w if depthwise else w.swapaxes(2, 3), dx[:, top:-10, left:-10]))
     for *arguments, expected in cases:
         got = call(*arguments, expected.shape)
         np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
@@ -138,20 +138,20 @@ def test_machine_code_on_disk_is_used_unless_damaged_or_open_to_others(tmp_path,
     monkeypatch.setattr(compiler, "traced", lambda *routine: traced.append(routine) or trace(*routine))
     monkeypatch.setattr(compiler, "folder", functools.cache(compiler.folder.__wrapped__))
     monkeypatch.setenv("CNN_RAW_KERNELS", str(folder))
-    assert [traces(), traces()] == [2, 0]
-    first, second = folder.iterdir()
+    assert [traces(), traces()] == [3, 0]
+    first, second, _ = folder.iterdir()
     first.write_bytes(first.read_bytes()[:-1] + b"!")
     assert [traces(), traces()] == [1, 0]
     first.write_bytes(second.read_bytes())
     assert traces() == 1
     monkeypatch.setattr(compiler, "VERSION", "edited")
-    assert traces() == 2
+    assert traces() == 3
     if os.name == "posix":
         assert folder.stat().st_mode & 0o077 == 0
         folder.chmod(0o777)
-        assert traces() == 2
+        assert traces() == 3
     monkeypatch.setenv("CNN_RAW_KERNELS", str(first / "inside a file"))
-    assert [traces(), traces()] == [2, 2]
+    assert [traces(), traces()] == [3, 3]
 
 
 OLDER_PROCESSOR = """

@@ -92,13 +92,16 @@ class Array:
         both = emit(f"and i1 {inside[0]}, {inside[1]}")
         return Array(self.code, emit(f"select i1 {both}, ptr {start}, ptr {spare.start}"), self.shape[2:])
 
+    def flipped(self) -> "Array":
+        """self[::-1, ::-1]"""
+        strides = -self.strides[0], -self.strides[1], *self.strides[2:]
+        return self.view((self.shape[0] - 1, self.shape[1] - 1, 0, 0), *zip(self.shape, strides, strict=True))
+
     def reshaped(self, *shape: int) -> "Array":
         return Array(self.code, self.start, shape, self.dtype)
 
     def clear(self) -> None:
-        self.code.call(
-            "ptr", "memset", f"ptr {self.start}", "i32 0", f"i64 {self.shape[0] * self.strides[0] * 4}"
-        )
+        self.code.clear(self.start, self.shape[0] * self.strides[0])
 
 
 def scratch(code: Code, *shape: int) -> Array:

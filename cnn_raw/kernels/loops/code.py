@@ -157,6 +157,9 @@ class Code:
         self.lines.append(instruction)
         return ""
 
+    def clear(self, address: str, floats: int) -> None:
+        self.call("ptr", "memset", f"ptr {address}", "i32 0", f"i64 {4 * floats}")
+
     def constant(self, value: float, dtype: str = "float32", lanes: int = LANES) -> Vector:
         text = f"0x{struct.pack('>d', np.float32(value)).hex()}" if dtype == "float32" else int(value)
         return Vector(self, f"splat ({TYPES[dtype]} {text})", dtype, lanes)

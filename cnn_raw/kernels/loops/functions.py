@@ -1,7 +1,7 @@
 """What each of TensorFlow's elementwise operations does to a vector.
 
 Arithmetic rounds after every step, as IEEE 754 says, so a value that is computed twice is the same twice.
-exp, log, tanh and erf are polynomials, good to a few units of the last place. All of them pass a NaN on.
+exp, log, tanh and erf come from polynomials, good to a few units of the last place, and pass a NaN on.
 """
 
 import functools
@@ -58,24 +58,30 @@ def cast(x: Vector, dtype: str = "float32") -> Vector:
     return x.convert("trunc" if np.dtype(x.dtype).itemsize > np.dtype(dtype).itemsize else "zext", dtype)
 
 
-def fitted(
-    function: Callable[[float], float], degree: int, low: float, high: float
-) -> Callable[[Vector], Vector]:
-    """The polynomial that meets `function` at Chebyshev's points between `low` and `high`."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    terms = np.real(series.convert(kind=np.polynomial.Polynomial).coef).tolist()
+def fitted(function: Callable, points: np.ndarray, below: int = 0) -> Callable[[Vector], Vector]:
+    """The polynomial that meets `function` at the points, over one of degree `below` if that is given."""
+    x, y = points[:, None], np.vectorize(function)(points)
+    above = len(points) - below
+    powers = np.hstack([x ** np.arange(above), -y[:, None] * x ** np.arange(1, below + 1)])
+    terms = np.linalg.solve(powers, y).tolist()
 
     def horner(x: Vector, terms: list[float]) -> Vector:
         return functools.reduce(lambda y, c: y.intrinsic("fmuladd", x, c), terms[-2::-1], x.like(terms[-1]))
 
-    # The even and the odd terms do not wait for each other.
-    return lambda x: horner(square := x * x, terms[1::2]).intrinsic("fmuladd", x, horner(square, terms[::2]))
+    if below:
+        return lambda x: horner(x, terms[:above]) / horner(x, [1, *terms[above:]])
+    return lambda x: horner(x, terms)
 
 
-EXP = fitted(lambda r: (math.expm1(r) - r) / r**2, 4, -0.347, 0.348)
-LOG = fitted(lambda z: 2 * math.atanh(z**0.5) / z**0.5, 3, 0, 0.03)
-ERF = fitted(lambda a: math.log(math.erfc(a)) / a, 10, 0, 4)
-ERFC = fitted(lambda t: math.log(math.erfc(2 / t - 2) / t) + (2 / t - 2) ** 2, 9, 1 / 6, 1)
+def chebyshev(count: int, low: float, high: float) -> np.ndarray:
+    """The points through which a polynomial strays least."""
+    return low + (high - low) * (1 + np.polynomial.chebyshev.chebpts1(count)) / 2
+
+
+EXP = fitted(lambda r: (math.expm1(r) - r) / r**2, chebyshev(5, -0.347, 0.348))
+LOG = fitted(lambda z: 2 * math.atanh(z**0.5) / z**0.5, chebyshev(4, 0, 0.03))
+ERF = fitted(lambda z: math.erf(z**0.5) / z**0.5, chebyshev(11, 0, 4) ** 2, below=5)
+ERFC = fitted(lambda t: math.log(math.erfc(2 / t - 2) / t) + (2 / t - 2) ** 2, chebyshev(10, 1 / 6, 1))
 
 
 def exp_parts(x: Vector) -> tuple[Vector, Vector]:
@@ -125,8 +131,8 @@ def tanh(x: Vector) -> Vector:
 
 
 def erf(x: Vector) -> Vector:
-    a = at_most(absolute(x), 4)
-    return small_expm1(a * ERF(a)).intrinsic("copysign", x)
+    a = absolute(x)
+    return where(a >= 4, 1, at_most(a * ERF(a * a), 1)).intrinsic("copysign", x)
 
 
 def erfc(x: Vector) -> Vector:

@@ -26,11 +26,17 @@ def framed(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Array:
     seen = [(y.shape[k + 1] - 1) * sliding.strides[k] + w.shape[k] for k in range(2)]
     frame, sides = x, (max(top + height, down + seen[0]), max(left + width, across + seen[1]))
     if sides != (height, width):
-        frame = scratch(code, images, *sides, channels)
-        frame.clear()
-        for n, i in code.grid(images, height):
-            to, row = frame.address((n, top + i, left, 0)), x.address((n, i, 0, 0))
-            code.call("ptr", "memcpy", f"ptr {to}", f"ptr {row}", f"i64 {4 * width * channels}")
+        frame = scratch(code, images, sides[0] + 1, sides[1], channels)
+        gap = (sides[1] - width) * channels  # between one row's last pixel and the next one's first
+        for n in code.range(images):
+            code.clear(frame.address((n, 0, 0, 0)), (top * sides[1] + left) * channels)
+            for i in code.range(height):
+                to, row = frame.address((n, top + i, left, 0)), x.address((n, i, 0, 0))
+                code.call("ptr", "memcpy", f"ptr {to}", f"ptr {row}", f"i64 {4 * width * channels}")
+                code.clear(frame.address((n, top + i, left + width, 0)), gap)
+            code.clear(
+                frame.address((n, top + height, 0, 0)), (sides[0] + 1 - top - height) * frame.strides[1]
+            )
     return frame.view((0, down, across, 0), *zip((images, *seen, channels), frame.strides, strict=True))
 
 
@@ -139,9 +145,12 @@ def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array,
                     dw[u, v, 0, c] += total
 
 
-def strided_input_gradient(code: Code, sliding: Sliding, dy: Array, turned: Array, dx: Array) -> None:
-    """Inputs that lie a stride apart meet the same taps, so each such phase is a plain convolution."""
-    convolve = windows if turned.shape[2] == dy.shape[3] else depthwise
+def windows_input_gradient(code: Code, sliding: Sliding, dy: Array, w: Array, dx: Array) -> None:
+    """dx is dy convolved with the filter turned round. w is [u, v, filter, channel], unless depthwise.
+
+    Inputs that lie a stride apart meet the same taps, so each such phase is a convolution with no stride.
+    """
+    turned, convolve = w.flipped(), windows if w.shape[2] == dy.shape[3] else depthwise
     if turned.shape[0] < sliding.strides[0] or turned.shape[1] < sliding.strides[1]:
         dx.clear()  # some inputs meet no tap
 
@@ -153,7 +162,7 @@ def strided_input_gradient(code: Code, sliding: Sliding, dy: Array, turned: Arra
         return array.view(tuple(corner), *axes)
 
     for phase in np.ndindex(sliding.strides):
-        before, first_taps = np.divmod(np.subtract(sliding.before, phase), sliding.strides)
+        before, first_taps = np.divmod(np.subtract(w.shape[:2], 1) - sliding.before - phase, sliding.strides)
         taps, inputs = every(turned, 0, first_taps.tolist()), every(dx, 1, list(phase))
         if 0 not in taps.shape + inputs.shape:
             convolve(code, Sliding((1, 1), tuple(before.tolist())), dy, taps, inputs)

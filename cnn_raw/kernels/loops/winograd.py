@@ -129,6 +129,12 @@ def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
             tiles.restore(m, first, panel, y)
 
 
+def winograd_input_gradient(code: Code, tiling: Tiling, dy: Array, w: Array, dx: Array) -> None:
+    """dx is dy convolved with the filter turned round. w is [u, v, filter, channel]."""
+    before = tuple(taps - 1 - zeros for taps, zeros in zip(w.shape, tiling.before, strict=False))
+    winograd(code, tiling._replace(before=before), dy, w.flipped(), dx)
+
+
 def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw: Array) -> None:
     """dw = G.T @ (the sum over tiles of (B @ x @ B.T) * (A @ dy @ A.T)) @ G."""
     tiles, (high, wide, channels, filters) = Tiles(code, tiling, dw, dy), dw.shape

@@ -20,6 +20,14 @@ FEW = 4  # input channels, up to which no transform pays
 BLOCK = 32  # tiles that share one transform of the filter. Twice as many, where even these overflow the cache
 TRANSFORM, FILTER = 12, 8  # what a point of an image and of a filter cost to transform, in multiplications
 LARGEST = 16  # side of a filter whose loops are written out, or area of a stride
+OUTPUT, INPUT, WEIGHTS = range(3)  # what an operation computes: the output, or one of the two gradients
+WINDOWS = windows.windows, windows.windows_input_gradient, windows.windows_filter_gradient
+DEPTHWISE = windows.depthwise, windows.windows_input_gradient, windows.depthwise_filter_gradient
+WINOGRAD: tuple[Callable, ...] = (
+    winograd.winograd,
+    winograd.winograd_input_gradient,
+    winograd.winograd_filter_gradient,
+)
 
 
 def zeros_before(op: tf.Operation, x: Shape, window: Shape, y: Shape) -> tuple[int, ...]:
@@ -42,56 +50,36 @@ def zeros_before(op: tf.Operation, x: Shape, window: Shape, y: Shape) -> tuple[i
 
 def convolution(op: tf.Operation, plan: Plan) -> Node:
     (a, b, *rest), result = op.inputs, op.outputs[0]
-    for_input, for_filter = op.type.endswith("Input"), op.type.endswith("Filter")
-    x, w, y = (result, b, *rest) if for_input else (a, result, *rest) if for_filter else (a, b, result)
-    shape, strides = static_shape(result), tuple(op.get_attr("strides")[1:3])
-    (high, wide, *depths), channels, filters = w.shape, x.shape[-1], y.shape[-1]
-    dense = depths == [channels, filters] and "Depthwise" not in op.type
-    depthwise = channels == filters == math.prod(depths) and not dense
-    looped = dense or depthwise
-    if not looped or held_as(x) != "float32" or set(op.get_attr("dilations")) != {1} or x.shape.rank != 4:
-        return in_tensorflow(op, plan)
-    if (depthwise and wide > LARGEST) or (for_input and math.prod(strides) > LARGEST):
-        return in_tensorflow(op, plan)
-    sliding = Sliding(strides, zeros_before(op, static_shape(x), (high, wide), static_shape(y)))
-
-    taps: Shape = (high, wide, 1 if depthwise else channels, filters)
-    images, other = (
-        plan.chunks(y if for_input else x),
-        plan.chunks(y) if for_filter else plan.reshaped(plan.whole(w), taps),
+    part = INPUT if op.type.endswith("Input") else WEIGHTS if op.type.endswith("Filter") else OUTPUT
+    x, w, y = map(
+        static_shape, {OUTPUT: (a, b, result), INPUT: (result, b, *rest), WEIGHTS: (a, result, *rest)}[part]
     )
-    if for_input:  # dx is dy convolved with the filter turned round
-        order = (0, 1, 2, 3) if depthwise else (0, 1, 3, 2)
-        taps = tuple(taps[k] for k in order)
-        other = Plain(
-            (other,), taps, "float32", function=lambda w: tf.transpose(tf.reverse(w, [0, 1]), order)
-        )
-        sliding = Sliding(strides, (high - 1 - sliding.before[0], wide - 1 - sliding.before[1]))
-    if dense and (high, wide, *strides) == (1, 1, 1, 1) and x.shape[:3] == y.shape[:3]:
+    window, strides = w[:2], tuple(op.get_attr("strides")[1:3])
+    dense = w[2:] == (x[-1], y[-1]) and "Depthwise" not in op.type
+    depthwise = x[-1] == y[-1] == math.prod(w[2:]) and max(window) <= LARGEST and not dense
+    plain = held_as(result) != "float32" or set(op.get_attr("dilations")) != {1} or len(x) != 4
+    if plain or not (dense or depthwise) or (part == INPUT and math.prod(strides) > LARGEST):
+        return in_tensorflow(op, plan)
+    sliding = Sliding(strides, zeros_before(op, x, window, y))
+
+    taps, shape = (*window, 1, y[-1]) if depthwise else w, static_shape(result)
+    images = plan.chunks(rest[0] if part == INPUT else a)
+    other = plan.chunks(rest[0]) if part == WEIGHTS else plan.reshaped(plan.whole(b), taps)
+    if part == INPUT and dense:  # vectors run along the channels of what is computed
+        taps = (*window, y[-1], x[-1])
+        other = Plain((other,), taps, "float32", function=tf.linalg.matrix_transpose)
+    if dense and (*window, *strides) == (1, 1, 1, 1) and x[:3] == y[:3]:
         return along_channels(images, other, shape, plan)
 
-    method: Sliding | Tiling = sliding
-    outputs = static_shape(x if for_input else y)
-    fewest = 1.0 if depthwise else fewest_images(static_shape(y), plan)
-    loops: Callable = windows.windows_filter_gradient if for_filter else windows.windows
-    if for_input and strides != (1, 1):
-        loops = windows.strided_input_gradient
-    elif depthwise:
-        loops = windows.depthwise_filter_gradient if for_filter else windows.depthwise
-    elif isinstance(method := cheapest(max(core_shares(outputs[0])), outputs[1:3], taps, sliding), Tiling):
-        loops = winograd.winograd_filter_gradient if for_filter else winograd.winograd
-        fewest = method.block * plan.batch / (outputs[0] * count_tiles(outputs[1:3], method.tile))
-    form = Form.SUMMED if for_filter else Form.CHUNKS
-    node = Kernel(
-        (images, other),
-        taps if for_filter else shape,
-        "float32",
-        form,
-        loops=loops,
-        settings=method,
-        fewest=fewest,
-    )
-    return plan.reshaped(node, shape)
+    count, *sides = (x if part == INPUT else y)[:3]
+    method = sliding if depthwise else cheapest(max(core_shares(count)), tuple(sides), taps, sliding)
+    if isinstance(method, Tiling):
+        loops, fewest = WINOGRAD[part], method.block * plan.batch / (count * count_tiles(sides, method.tile))
+    else:
+        loops, fewest = (DEPTHWISE[part], 1) if depthwise else (WINDOWS[part], fewest_images(y, plan))
+    written, form = (taps, Form.SUMMED) if part == WEIGHTS else (shape, Form.CHUNKS)
+    kernel = Kernel((images, other), written, "float32", form, loops=loops, settings=method, fewest=fewest)
+    return plan.reshaped(kernel, shape)
 
 
 def cheapest(images: int, sides: Shape, w: Shape, sliding: Sliding) -> Sliding | Tiling:
