@@ -33,14 +33,18 @@ class Features(nn.Sequential):
 
 
 class Head(nn.Dense):
-    """A dense layer on standardized features, scaled to a length of about 3: one rate suits any width."""
+    """A dense layer on standardized features, scaled so that one learning rate suits any backbone and data.
+
+    Their length is about 3 for 10 classes. It grows with the classes, as each then has less of the gradient.
+    """
 
     def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
         with tf.name_scope("head"):  # by which the optimizer knows its weights
             super().build(x, rng)
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: nn.Seed | None = None) -> tf.Tensor:
-        return super().__call__(x * (3 / math.sqrt(x.shape[-1])), training=training)
+        length = 3 * (self.units / 10) ** (1 / 3)
+        return super().__call__(x * (length / math.sqrt(x.shape[-1])), training=training)
 
 
 def model(classes: int, *, backbone: str, unfreeze: bool) -> nn.Layer:

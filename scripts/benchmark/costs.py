@@ -85,7 +85,9 @@ def photos(bench: Bench):
 
     for folder in bench.flags.photos or [as_photos(bench.flags.data, bench.path())]:
         name = folder.name if bench.flags.photos else f"600 images of {bench.flags.data}"
-        samples = bench.alternate(empty_and_warm(bench, ours, folder) | {"peer": partial(peer, folder)})
+        contestants = empty_and_warm(bench, ours, folder) | {"peer": partial(peer, folder)}
+        peer(folder)  # everyone has now run once, so no one waits for the disk
+        samples = bench.alternate(contestants)
         theirs = statistics.median(samples["peer"])
         for cache in ("empty", "warm"):
             own = statistics.median(samples[cache])

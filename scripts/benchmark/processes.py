@@ -11,6 +11,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "2000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+# With no bytecode on disk, PyTorch would take twice as long to import.
+NOT_INHERITED = (*KEEP_MEMORY, "TF_ENABLE_ONEDNN_OPTS", "PYTHONDONTWRITEBYTECODE")
 KERAS = {  # name: (arguments, settings)
     "Keras as installed": (["keras_peer.py"], {}),
     "Keras, oneDNN on": (["keras_peer.py"], KEEP_MEMORY | {"TF_ENABLE_ONEDNN_OPTS": "1"}),
@@ -30,7 +32,7 @@ class Process:
     """Python with `arguments`. What it prints is shown only if it fails."""
 
     def __init__(self, *arguments, settings=None, python=sys.executable, **pipes) -> None:
-        inherited = {k: v for k, v in os.environ.items() if k not in (*KEEP_MEMORY, "TF_ENABLE_ONEDNN_OPTS")}
+        inherited = {k: v for k, v in os.environ.items() if k not in NOT_INHERITED}
         shared = {"PYTHONPATH": str(HERE.parents[1]), "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115  (it lives as long as the process)
         self.launched = time.perf_counter()
