@@ -94,11 +94,12 @@ def installed(text):
 
 
 def commands(script):
-    """The arguments of each command of this package, and whether this machine can run it."""
+    """The arguments of each command of this package, and whether it runs on this machine with no network."""
     for line in re.split(r"\n|&&", script.replace("\\\n", " ")):
         if found := COMMAND.search(line.partition(" #")[0]):
             words = [word for word in shlex.split(found[1], comments=True) if word != "&"]
-            yield words, "TF_CONFIG" not in script and "--device gpu" not in line and installed(line)
+            needs_more = "TF_CONFIG" in script or "--device gpu" in line or "finetune" in line
+            yield words, installed(line) and not needs_more
 
 
 def cheaply(words):
