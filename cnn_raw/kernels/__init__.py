@@ -45,11 +45,8 @@ def accelerate(function: Callable) -> Callable:
 
     def rewritten(*arguments: Any) -> Any:
         given = tf.nest.flatten(arguments, expand_composites=True)
-        if (
-            tf.executing_eagerly()
-            or not any(tf.is_tensor(a) and a.shape.rank == 4 for a in given)
-            or not usable()
-        ):
+        has_images = any(tf.is_tensor(a) and a.shape.rank == 4 for a in given)
+        if tf.executing_eagerly() or not (has_images and usable()):
             return function(*arguments)
         from cnn_raw.kernels.rewriting import Rewrite
 

@@ -21,11 +21,13 @@ POOL = 2**30  # bytes of address space, which cost no memory until they are used
 
 
 class Rewrite:
+    """The plan and the schedule of a function that was traced on `arguments`."""
+
     def __init__(self, traced: tf.types.experimental.ConcreteFunction, arguments: tuple) -> None:
         given = [a for a in tf.nest.flatten(arguments, expand_composites=True) if tf.is_tensor(a)]
         images = [a for a in given if a.shape.rank == 4]
-        if not (images and images[0].shape.is_fully_defined() and images[0].shape[0]):
-            raise ValueError("none of its arguments is a batch of images of a known shape")
+        if not (images[0].shape.is_fully_defined() and images[0].shape[0]):
+            raise ValueError("its batch of images is empty, or of unknown shape")
         self.traced, self.batch = traced, images[0].shape[0]
         self.plan = Reading(traced.graph, [*given, *traced.captured_inputs], self.batch)
         self.results = [Plain((self.plan.whole(y),), None, "", function=lambda y: y) for y in traced.outputs]
@@ -63,9 +65,8 @@ class Rewrite:
 def prove() -> None:
     """Raises unless the loops compile, run, and agree with NumPy on one small convolution."""
     x, w = (np.random.default_rng(0).normal(size=s).astype(np.float32) for s in ((2, 4, 4, 3), (3, 3, 3, 5)))
-    expected = np.tanh(
-        np.einsum("nijcuv,uvck->nijk", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2)), w)
-    )
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (1, 2))
+    expected = np.tanh(np.einsum("nijcuv,uvck->nijk", windows, w))
 
     def run(x: tf.Tensor) -> tf.Tensor:
         plain = tf.function(lambda x: tf.tanh(tf.nn.conv2d(x, w, 1, "VALID")), autograph=False)

@@ -38,9 +38,9 @@ class Reading(Plan):
 
     def __init__(self, graph: tf.Graph, arguments: Sequence[tf.Tensor], batch: int) -> None:
         super().__init__(batch)
-        self.replayed: dict[tf.Operation, Node] = {}
+        self.replayed: dict[tf.Operation, Node] = {}  # the operations that run as they stand
         self.reasons: dict[tf.Operation, str] = {}  # why each of those has no rule
-        self.origins: dict[Node, tf.Operation] = {}
+        self.origins: dict[Node, tf.Operation] = {}  # for `explain`
         for placeholder, value in zip(graph.inputs, arguments, strict=True):
             given = functools.partial(as_held, value)
             self.nodes[placeholder.name] = Plain(
@@ -66,10 +66,8 @@ class Reading(Plan):
         if op.type not in RULES:
             raise NoRule("it has no rule")
         reductions.settle_shape(op)
-        if any(
-            (shape := static_shape(x)) is None or (len(shape) > 1 and 0 in shape)
-            for x in (*op.inputs, *op.outputs)
-        ):
+        shapes = map(static_shape, (*op.inputs, *op.outputs))
+        if any(shape is None or (len(shape) > 1 and 0 in shape) for shape in shapes):
             raise NoRule("a shape is empty, or known only when it runs")
         nodes = RULES[op.type](op, self)
         if isinstance(nodes, list):
