@@ -56,7 +56,7 @@ def intercepting(kind: type) -> type:
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
         return self._around(functools.partial(kind.__call__, self), *args, **kwargs)
 
-    return type(kind)(kind.__name__, (kind,), {"__call__": call, "__module__": kind.__module__})
+    return type(kind)(kind.__name__, (kind,), {"__call__": call, "__module__": __name__})
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import nn
+from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import short_name
 from cnn_raw.errors import UserError
 from cnn_raw.nn.layer import attributes, held_variables
@@ -22,6 +23,7 @@ from cnn_raw.recipes.recipe import plain
 if TYPE_CHECKING:
     from cnn_raw.engine.step import Learner
 
+OUTSIDE = "outside "
 REMEDY = "Make it in build(), and keep it in an attribute of a layer or of the step object"
 
 
@@ -54,13 +56,20 @@ def described(variable: tf.Variable) -> str:
     return f"{short_name(variable)} of shape {variable.shape.as_list()}"
 
 
+def outside_name(variable: tf.Variable) -> str:
+    """Holds a hash of the value: a graph lists its variables in no fixed order, and many share a name."""
+    return f"{OUTSIDE}{short_name(variable)} {checkpoint.sha256([variable])[:12]}"
+
+
 class Outsiders:
     """`held` gives the variables that do have a holder. The run has copies of its own of the `originals`."""
 
     def __init__(self, held: Callable[[], Iterable[tf.Variable]], originals: Sequence[tf.Variable]) -> None:
         self.held, self.originals = held, {id(v) for v in originals}
+        self.named: dict[
+            str, tf.Variable
+        ] = {}  # by `outside_name`, as it was when the variable was first seen
         self.variables: list[tf.Variable] = []
-        self.first_values: list[np.ndarray] = []
 
     def note(self, touched: Sequence[tf.Variable]) -> None:
         for variable in touched:
@@ -72,15 +81,11 @@ class Outsiders:
                 )
         for variable in not_among(touched, [*self.held(), *self.variables]):
             self.variables.append(variable)
-            self.first_values.append(variable.numpy())
-
-    def take_as_first_values(self) -> None:
-        """For after a checkpoint has been restored."""
-        self.first_values = [variable.numpy() for variable in self.variables]
+            self.named[outside_name(variable)] = variable
 
     def require_unchanged(self) -> None:
-        for variable, value in zip(self.variables, self.first_values, strict=True):
-            if variable.numpy().tobytes() != value.tobytes():
+        for variable in self.variables:
+            if outside_name(variable) not in self.named:
                 raise UserError(
                     f"training changes the variable {described(variable)}, which the run does not hold, so "
                     f"it could not be resumed or repeated. {REMEDY}. Draw random numbers from `seed`"

@@ -122,8 +122,7 @@ class Learner:
     @property
     def state(self) -> dict[str, tf.Variable]:
         """All that a checkpoint must hold, by its name there."""
-        outside = enumerate(self.outsiders.variables)
-        return self.held() | {f"outside {k}/{short_name(v)}": v for k, v in outside}
+        return self.held() | ({} if self.recipe.format_1 else self.outsiders.named)
 
     def held(self) -> dict[str, tf.Variable]:
         named = named_variables(self.model)

@@ -14,7 +14,7 @@ import tensorflow as tf
 from cnn_raw import data, nn
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import made_up_images, named_variables
-from cnn_raw.engine.devices import Machine
+from cnn_raw.engine.devices import HOST, Machine
 from cnn_raw.engine.frozen_front import frozen_front
 from cnn_raw.engine.inference import Classifier, batch_rows
 from cnn_raw.engine.probe import intercepted, rewired, trace_layers, unchanged
@@ -78,13 +78,13 @@ class Validator:
         """The variables must be all that makes the network: nothing else is copied, or saved."""
         original = copy.copy(self.classifier)
         original.model = self.learner.model
-        with unchanged(original.model.non_trainable_variables), tf.GradientTape() as tape:
-            logits = original.infer(tf.constant(self.dataset.train.take([0])))
+        with unchanged(original.model.non_trainable_variables), tf.device(HOST), tf.GradientTape() as tape:
+            logits = original.infer(tf.constant(made_up_images(original.shape)))
         forgotten = self.learner.forgotten(tape)
         require_no_gradient(forgotten, tape.gradient(logits, forgotten) if forgotten else [])
         if checkpoint.layout(self.variables) == checkpoint.layout(self.trained):
             self.copy_weights(averaged=False)
-            if self.recipe.format_1 or not self.classifier.differs_from(original.answers()).any():
+            if self.recipe.format_1 or not self.classifier.differs_from(logits.numpy()).any():
                 return
         raise UserError(
             f"{first_difference(self.classifier, original)} comes out otherwise each time that it is built, "

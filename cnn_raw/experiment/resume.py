@@ -9,6 +9,7 @@ import numpy as np
 
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.loop import Trainer
+from cnn_raw.engine.state import OUTSIDE
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.changed_code import formula_files, restore_as_trained
 from cnn_raw.experiment.run_record import SETTLED
@@ -92,10 +93,14 @@ def restore_training(trainer: Trainer, start: Checkpoint, info: Mapping[str, Any
             trainer.feed.batch(0, np.arange(min(trainer.recipe.batch_size, len(trainer.dataset.train))))
         )
     state = trainer.learner.state
-    # One that `augment` has shown is saved only from then on.
-    state = {name: v for name, v in state.items() if name in saved or not name.startswith("outside ")}
+    for name in saved:
+        if name.startswith(OUTSIDE) and name not in state:
+            raise UserError(
+                f"the step uses a variable {name.split()[1]} from outside the run, such as a teacher's, and "
+                "it no longer has the values that it had. Put them back, or start a new run with --init_from"
+            )
+    state = {name: v for name, v in state.items() if name in saved or not name.startswith(OUTSIDE)}
     checkpoint.restore("latest", start.files, state, by_order="weights.logits.npy" in scored)
-    trainer.learner.outsiders.take_as_first_values()
     return as_trained
 
 

@@ -130,7 +130,9 @@ def test_a_page_tells_its_epoch_its_own_metrics_and_a_collapse_but_no_folder(odd
     assert "Recipe idea.py:make, trained on photos" in text and "images of photos" in text
     assert "epoch 1 of 2. The run kept epoch 2." in text
     assert "collapsed: it calls 100% of the images $x$" in text
-    assert texts[texts.index("<i>half") + 1] == "0.5" and (run.path / "figures/own_metrics.png").exists()
+    assert texts[texts.index("<i>half") + 1] == "0.5" and any(
+        run.path.glob("report_epoch_*/figures/own_metrics.png")
+    )
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,9 @@ def test_a_teacher_is_not_trained(tmp_path, monkeypatch):
     unbroken = tiny.train(recipe, tmp_path / "a")
     assert tiny.outcome(resumed(recipe, tmp_path / "b", monkeypatch)) == tiny.outcome(unbroken)
     np.testing.assert_equal(tiny.values(teacher.model), before)
+    teacher.model.layers[1].b.assign_add([1, 0, 0])
+    with pytest.raises(UserError, match="variable b from outside the run"):
+        tiny.train(recipe.replace(epochs=3), tmp_path / "b", resume=True)
 
 
 def in_inference(learner, x, targets, rate, seed):
