@@ -21,6 +21,11 @@ BOOKKEEPING = ("epoch", "learning_rate", "train_seconds", "images_per_second")
 COLOURS = (BLUE, ORANGE, GREEN, RED, "#762a83", "#35978f", "#8c510a", "#de77ae", GREY, "black")
 PANEL = (4, 3.2)  # inches
 MOST_MARKERS = 40
+# One row between a panel's title and its curves, where it covers none of them.
+LEGEND_ABOVE: dict[str, Any] = {
+    "loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0,
+    "ncols": 3, "fontsize": 9, "columnspacing": 1, "handlelength": 1.4, "handletextpad": 0.4,
+}  # fmt: skip
 
 
 class Curves(NamedTuple):
@@ -75,9 +80,9 @@ def draw_curves(
                 split, line = split_and_metric(key)[0], points(history, key)
                 colour = {"training": BLUE, "validation": ORANGE}.get(split, GREEN)
                 axes.plot([*line], [*line.values()], c=colour, label=split, **markers(line))
-            finish_panel(axes, heading(metric), metric)
-            if axes.get_legend_handles_labels()[0]:  # "best" would measure every line in every place
-                axes.legend(loc="lower right" if rises(axes.lines[-1]) else "upper right", fontsize=9)
+            finish_panel(axes, heading(metric), metric, title_pad=20)
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend(**LEGEND_ABOVE)
 
 
 def draw_together(runs: Mapping[str, Sequence[Curves]], paths: Sequence[Path]) -> None:
@@ -117,11 +122,6 @@ def markers(epochs: Sequence[float] | Mapping[float, float]) -> dict[str, Any]:
     return {"marker": "o", "ms": 3} if len(epochs) <= MOST_MARKERS else {}
 
 
-def rises(line: Line2D) -> bool:
-    values = np.asarray(line.get_ydata())
-    return bool(values[-1] > values[0])
-
-
 def grid(panels: int) -> tuple[int, int]:
     """Rows and columns."""
     columns = 2 if panels == 4 else min(panels, 3)
@@ -137,11 +137,12 @@ def add_panels(figure: Figure, panels: int) -> list[Axes]:
     """Every run waits for its curves, so the axes are placed by hand."""
     rows, columns = grid(panels)
     corners = [((k % columns + 0.17) / columns, 1 - (k // columns + 0.85) / rows) for k in range(panels)]
-    return [figure.add_axes((*corner, 0.79 / columns, 0.75 / rows)) for corner in corners]
+    return [figure.add_axes((*corner, 0.79 / columns, 0.7 / rows)) for corner in corners]
 
 
-def finish_panel(axes: Axes, title: str, metric: str) -> None:
-    axes.set(title=shorten(title, 40), xlabel="epoch")
+def finish_panel(axes: Axes, title: str, metric: str, title_pad: float = 6) -> None:
+    axes.set_title(shorten(title, 40), pad=title_pad)
+    axes.set_xlabel("epoch")
     axes.xaxis.set_label_coords(0.5, -0.12)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
