@@ -117,12 +117,21 @@ def test_another_width_is_refused_by_variable(tmp_path):
             reopen(recipe(3))
 
 
-def test_a_run_of_format_1_resumes_in_the_middle_of_an_epoch(tmp_path):
-    """It has grouped optimizers, a weight average, and a last batch of 3. Release 0.1.0 wrote both files."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_each_format_resumes_in_the_middle_of_an_epoch(version, tmp_path):
+    """The first release of each format wrote both files. Format 1's run has grouped optimizers, a weight
+    average and a last batch of 3; format 2's has a step with state, own metrics and an own setting."""
     here = Path(__file__).parent
-    expected = json.loads((here / "format_1_unbroken.json").read_text())
-    folder = shutil.copytree(here / "format_1_cut", tmp_path / "run")
+    expected = json.loads((here / f"format_{version}_unbroken.json").read_text())
+    folder = shutil.copytree(here / f"format_{version}_cut", tmp_path / "run")
     tiny.train(None, folder, resume=True, trust_code=True)
     assert tiny.rows(folder) == [pytest.approx(row, rel=1e-4) for row in expected["rows"]]
     logits = load_run(folder, trust_code=True, kernels="plain").logits(tiny.images(3, seed=9).images)
     np.testing.assert_allclose(logits, expected["logits"], atol=1e-4)
+
+
+def test_a_kept_epoch_of_format_2_opens():
+    here = Path(__file__).parent
+    expected = json.loads((here / "format_2_unbroken.json").read_text())["first_epoch_logits"]
+    run = load_run(here / "format_2_cut@1", trust_code=True, kernels="plain")
+    np.testing.assert_allclose(run.logits(tiny.images(3, seed=9).images), expected, atol=1e-4)
