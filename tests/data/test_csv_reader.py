@@ -52,6 +52,8 @@ SPELLINGS = {
     "CR": text(TABLE, end="\r"),
     "byte-order mark": "\ufeff" + text(TABLE),
     "byte-order mark, no header": "\ufeff" + text(ROWS),
+    "Excel's Unicode text": text(TABLE, "\t", end="\r\n").encode("utf-16"),
+    "UTF-16 with no mark": text(TABLE).encode("utf-16-be"),
     "semicolons": text(TABLE, ";"),
     "Excel's separator line": "sep=;\n" + text(TABLE, ";"),
     "tabs": text(TABLE, "\t"),
@@ -194,10 +196,10 @@ def test_a_stray_value_does_not_turn_scaled_pixels_black(tmp_path):
         ("", "no rows"),
         (text([HEADER]), "no rows"),
         ("ImageId,Label\n1,0\n2,0\n", "pixel columns"),
-        (text(TABLE).encode("utf-16"), "not UTF-8"),
+        (("Ziffern für Übungen\n" + text(TABLE)).encode("cp1252"), "not UTF-8"),
         (gzip.compress(text(TABLE).encode())[:-30], "damaged"),
     ],
-    ids=["empty", "header alone", "submission", "UTF-16", "cut gzip"],
+    ids=["empty", "header alone", "submission", "a code page", "cut gzip"],
 )
 def test_what_is_no_pixel_table_is_refused(tmp_path, content, message):
     with pytest.raises(UserError, match=message):

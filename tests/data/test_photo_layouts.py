@@ -50,6 +50,7 @@ LABELS = rows("file,label", "p{k}.png,{pet}")
 BLACK = np.zeros((4, 4), np.uint8)
 LAYOUTS = {
     "a table beside a folder": (FLAT | {"labels.csv": LABELS}, WHOLE),
+    "a table from PowerShell": (FLAT | {"labels.csv": LABELS.replace("\n", "\r\n").encode("utf-16")}, WHOLE),
     "a table among the photos": (photos("p{k}.png") | {"labels.csv": LABELS}, WHOLE),
     "a table in a folder of its own": (FLAT | {"annotations/pets.csv": LABELS}, WHOLE),
     "shards": (photos("part_{third}/p{k}.png") | {"meta.csv": rows("image_id,dx", "p{k},{pet}")}, WHOLE),
@@ -315,8 +316,8 @@ DOUBTS = {
         None,
         None,
     ),
-    "UTF-16": (
-        photos("s{third}/p{k}.png") | {"t.csv": LABELS.encode("utf-16")},
+    "a code page, in which a byte could be one of several letters": (
+        photos("s{third}/p{k}.png") | {"t.csv": LABELS.replace("dog", "bär").encode("cp1252")},
         "t.csv is not UTF-8",
         None,
         None,

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,9 +17,16 @@ SEPARATORS = "\t;|, "  # by precedence: beside a semicolon, a comma is a decimal
 OPEN_QUOTE = re.compile(r'(^|[\t;|,]) *"[^"]*(""[^"]*)*$')
 
 
+def open_text(path: Path) -> io.TextIOWrapper:
+    """UTF-8, or the UTF-16 that PowerShell and Excel's "Unicode Text" write."""
+    with open_bytes(path) as file:
+        encoding = json.detect_encoding(file.read(4))
+    return io.TextIOWrapper(open_bytes(path), encoding)
+
+
 def numbered_lines(path: Path, most: int = 2 * MAX_IMAGES) -> Iterator[tuple[int, str]]:
     """The rows that hold something, numbered as an editor shows them. A quoted cell may span lines."""
-    with decoding(path), io.TextIOWrapper(open_bytes(path), "utf-8-sig") as file:
+    with decoding(path), open_text(path) as file:
         lines = enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1)
         try:
             for number, line in lines:
