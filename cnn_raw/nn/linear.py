@@ -78,6 +78,8 @@ def convolve(x: tf.Tensor, w: tf.Tensor, stride: int, padding: Padding, groups: 
     """Groups go one by one, since on a CPU TensorFlow's grouped convolution has gradients in float32 only."""
     if x.shape[0] == 1 and tf.executing_eagerly():  # without AVX-512, oneDNN is 100 times as fast on two
         return convolve(tf.concat([x, x], 0), w, stride, padding, groups)[:1]
+    if w.shape[0] == 1 and stride > 1 and w.shape[2] < 16 and padding in ("SAME", "VALID", 0):
+        x, stride = x[:, ::stride, ::stride], 1  # on few channels, oneDNN gets this filter's gradient wrong
     edges = padding if isinstance(padding, str) else margins(x, w.shape[0], stride, padding)
     if groups == 1:
         return tf.nn.conv2d(x, w, stride, edges)

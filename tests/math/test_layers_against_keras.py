@@ -2,6 +2,7 @@
 
 import inspect
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -91,6 +92,8 @@ def test_any_window_on_any_image_equals_keras_or_is_refused(shape, size, stride,
         "max": (nn.MaxPool(size, **window), k.MaxPool2D(size, stride, padding)),
         "average": (nn.AvgPool(size, **window), k.AvgPool2D(size, stride, padding)),
     }[kind]
+    if kind == "conv" and size == 1:  # under oneDNN, Keras itself has the fault that the next test is about
+        twin = keras.Sequential([k.MaxPool2D(1, stride), k.Conv2D(3, 1)])
     x = np.random.default_rng(4).normal(size=shape)
     if padding == "valid" and min(shape[1:3]) < size:
         with pytest.raises(UserError, match="too small"):
@@ -167,3 +170,20 @@ def test_whitening_grey_images_stored_as_colour_stays_finite():
     layer = nn.PatchWhitening()
     layer.build(x, np.random.default_rng(0))
     assert np.abs(layer.w).max() <= 5e-4**-0.5
+
+
+@pytest.mark.parametrize("padding", ["SAME", "VALID", 0])
+@pytest.mark.parametrize("channels", [1, 3, 7, 16, 20])
+def test_a_strided_1x1_filter_gets_the_right_gradient(channels, padding):
+    """With AVX2 and under 8 channels, oneDNN's is off by more than its own size."""
+    rng, layer = np.random.default_rng(0), nn.Conv2D(16, 1, stride=2, padding=padding)
+    x, upstream = (rng.normal(size=s).astype(np.float32) for s in [(4, 12, 12, channels), (4, 6, 6, 16)])
+    layer.build(tf.constant(x), rng)
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            y = layer(x, training=True)
+        return tape.gradient(y, layer.w, tf.constant(upstream))[0, 0]
+
+    for function in (gradient, tf.function(gradient)):
+        assert_close(function(tf.constant(x)), np.einsum("nijc,nijo->co", x[:, ::2, ::2], upstream))
