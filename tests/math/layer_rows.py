@@ -156,7 +156,11 @@ TABLE = {
     ),
     "residual with a shortcut": (
         lambda: nn.Residual(nn.Conv2D(5, stride=2), nn.ReLU(), shortcut=nn.Conv2D(5, 1, stride=2)),
-        lambda: Skip(k.Conv2D(5, 3, 2, padding="same"), k.ReLU(), shortcut=k.Conv2D(5, 1, 2)),
+        lambda: Skip(
+            k.Conv2D(5, 3, 2, padding="same"),
+            k.ReLU(),
+            shortcut=keras.Sequential([k.MaxPool2D(1, 2), k.Conv2D(5, 1)]),  # oneDNN errs on a strided 1x1
+        ),
         IMAGES,
     ),
 }
