@@ -94,8 +94,10 @@ def tune(fast: bool) -> bool:
     threads = tf.config.threading
     try:  # TensorFlow would count the cores of a container's host. The user's own settings win
         threads.set_intra_op_parallelism_threads(threads.get_intra_op_parallelism_threads() or cores())
-        if fast:  # each core runs an operation on its share of the batch
-            threads.set_inter_op_parallelism_threads(threads.get_inter_op_parallelism_threads() or cores())
+        if fast:  # a thread for each core of their team, and one that prepares the next batch
+            threads.set_inter_op_parallelism_threads(
+                threads.get_inter_op_parallelism_threads() or cores() + 1
+            )
     except RuntimeError:
         return not fast
     return True

@@ -1,75 +1,79 @@
 """What the operations of a function became, and where its time goes."""
 
-import ctypes
 import functools
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Plain, Scatter, Shape
-from cnn_raw.kernels.graph.schedule import Step, domain, each_step
+from cnn_raw.kernels.graph.fusion import Step, domain
+from cnn_raw.kernels.graph.nodes import Formula, Kernel, Plain, Scatter, Shape
+from cnn_raw.kernels.graph.schedule import each_step
+from cnn_raw.kernels.loops.team import read_ticks
 from cnn_raw.kernels.loops.winograd import Tiling
 from cnn_raw.kernels.rewriting import Rewrite
+from cnn_raw.startup import cores
 
-REST = "TensorFlow's own operations"
+REST = "TensorFlow's own operations, and waiting"
 
 
 class Line(NamedTuple):
-    how: str  # the name of the loops; or "plain"; or "shared", which is plain on each core's share
+    how: str  # the name of the loops, or "plain"
     what: str  # the operations that it does
     shape: Shape | None  # of its result, or of the loop
     scopes: tuple[str, ...]  # the `tf.name_scope`s of those operations
-    milliseconds: float | None  # of processor time, on all cores together. Only loops are timed one by one
+    milliseconds: float | None  # on all cores together. Only loops are timed one by one
 
 
-class Stopwatch:
-    """Functions that passes call between their steps. Each charges the time since the last to its step."""
+class Timed:
+    """A function on the fast kernels, whose loops count the processor's ticks for each job of each step."""
 
-    def __init__(self) -> None:
-        self.seconds: dict[Step | None, float] = defaultdict(float)
-        self.last: dict[int, float] = {}
-        self.callback = functools.cache(lambda step: ctypes.CFUNCTYPE(None)(lambda: self.charge(step)))
+    def __init__(self, function: Callable, arguments: tuple) -> None:
+        self.ticks: dict[Step, np.ndarray] = {}
 
-    def charge(self, step: Step | None) -> None:
-        thread, now = threading.get_ident(), time.thread_time()
-        self.seconds[step] += now - self.last.get(thread, now)
-        self.last[thread] = time.thread_time()
+        def timed(*arguments: object) -> object:
+            traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
+            self.rewrite = Rewrite(traced, arguments)
+            return self.rewrite.function(self.counters)()
 
-    def address(self, step: Step | None) -> int:
-        return int(ctypes.cast(self.callback(step), ctypes.c_void_p).value or 0)
+        with tf.device("/CPU:0"):
+            fast = tf.function(timed, autograph=False).get_concrete_function(*arguments)
+        self.run = functools.partial(fast, *arguments)
+
+    def counters(self, step: Step, jobs: int) -> int:
+        return self.ticks.setdefault(step, np.zeros(jobs, np.int64)).ctypes.data
+
+    def measure(self) -> tuple[float, dict[Step, np.ndarray]]:
+        """Runs it once. Returns the seconds of the whole, and of each job of each step."""
+        for ticks in self.ticks.values():
+            ticks[:] = 0
+        first_tick, start = read_ticks(), time.perf_counter()
+        self.run()
+        seconds = time.perf_counter() - start
+        tick = seconds / (read_ticks() - first_tick)
+        return seconds, {step: tick * ticks for step, ticks in self.ticks.items()}
 
 
 def explain(function: Callable, arguments: tuple, runs: int) -> list[Line]:
-    watch, rewrites = Stopwatch(), []
-
-    def timed(*arguments: object) -> object:
-        rewrites.append(
-            Rewrite(tf.function(function, autograph=False).get_concrete_function(*arguments), arguments)
-        )
-        return rewrites[-1].function(watch.address)()
-
-    with tf.device("/CPU:0"):
-        fast = tf.function(timed, autograph=False).get_concrete_function(*arguments)
+    timed = Timed(function, arguments)
     if not runs:
-        return list(lines(rewrites[-1], {}))
-    fast(*arguments)
-    watch.seconds.clear()
-    start = time.process_time()
-    for _ in range(runs):
-        fast(*arguments)
-    total = 1000 * (time.process_time() - start) / runs
-    times = {step: 1000 * seconds / runs for step, seconds in watch.seconds.items() if step}
-    return [*lines(rewrites[-1], times), Line("rest", REST, None, (), max(total - sum(times.values()), 0))]
+        return list(lines(timed.rewrite, {}))
+    timed.run()
+    totals, jobs = zip(*(timed.measure() for _ in range(runs)), strict=True)
+    times: dict[Step, float] = defaultdict(float)
+    for step in timed.ticks:
+        times[step.part_of or step] += 1000 * float(np.median([run[step].sum() for run in jobs]))
+    rest = 1000 * cores() * float(np.median(totals)) - sum(times.values())
+    return [*lines(timed.rewrite, times), Line("rest", REST, None, (), max(rest, 0))]
 
 
 def lines(rewrite: Rewrite, times: dict[Step, float]) -> Iterator[Line]:
     """In the order in which they run. Plain operations are listed only if they take images."""
     reasons = dict(rewrite.left_plain())
-    for step in each_step(rewrite.order):
+    for step in (step for step in each_step(rewrite.order) if not step.part_of):
         first = step.results[0]
         computed = (
             n for n in (*step.inside, *step.results) if isinstance(n, Formula | Scatter | Kernel | Plain)
@@ -83,7 +87,5 @@ def lines(rewrite: Rewrite, times: dict[Step, float]) -> Iterator[Line]:
             yield Line(first.loops.__name__, what, first.shape, scopes, times.get(step))
         elif step.looped:
             yield Line("elementwise", what, domain(first).shape, scopes, times.get(step))
-        elif isinstance(first, Plain) and first.form is not Form.WHOLE:
-            yield Line("shared", what, first.shape, scopes, None)
         elif ops and ops[0] in reasons and rewrite.plan.replayed[ops[0]] is first:
             yield Line("plain", f"{what}, as {reasons[ops[0]]}", None, scopes, None)

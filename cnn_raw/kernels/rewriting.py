@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.emission import Emitter
+from cnn_raw.kernels.graph.emission import emit
 from cnn_raw.kernels.graph.nodes import Plain
 from cnn_raw.kernels.graph.plan import as_traced
 from cnn_raw.kernels.graph.program import Clock
@@ -39,7 +39,7 @@ class Rewrite:
         def body() -> Any:
             if any(op.type.endswith(("If", "While", "Case", "Call")) for op in self.plan.replayed):
                 self.traced.add_to_graph()  # brings along the functions that those operations name
-            values = Emitter(self.batch, clock).emit(self.order)
+            values = emit(self.order, self.batch, clock)
             return [values[node] for node in self.results]
 
         def call() -> Any:

@@ -7,12 +7,14 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from cnn_raw.kernels.graph.spreading import Cost
+
 Shape: TypeAlias = tuple[int, ...]
 
 
 class Form(enum.Enum):
     WHOLE = "computed once, for the whole batch"
-    CHUNKS = "computed for a few images at a time, and left in pieces along its first axis"
+    CHUNKS = "computed for a few images at a time, which lie along its first axis"
     SUMMED = "computed for a few images at a time, and added up"
 
 
@@ -44,14 +46,9 @@ class Node:
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Plain(Node):
-    """function(*inputs), in TensorFlow's own operations. Unless whole, it runs on each core's share."""
+    """function(*inputs), in TensorFlow's own operations, on the whole batch."""
 
     function: Callable
-
-
-@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
-class Recut(Node):
-    """Its input in the other form: a whole tensor cut into the cores' shares, or those joined."""
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -79,6 +76,11 @@ class View(Node):
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class Recut(View):
+    """Its input in the other form: a whole tensor read in chunks, or chunks read as a whole."""
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class Scatter(Node):
     """Starts as `fill`, and takes each element of its input at the place that the strides give.
 
@@ -97,4 +99,8 @@ class Kernel(Node):
 
     loops: Callable
     settings: Any
-    fewest: float  # how many images it needs at once to be efficient
+    cost: Cost
+
+
+def made_by_loops(node: Node) -> bool:
+    return made_by_loops(node.inputs[0]) if isinstance(node, View) else not isinstance(node, Plain | Literal)

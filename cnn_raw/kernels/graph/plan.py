@@ -98,7 +98,8 @@ class Plan:
             return node.inputs[0]
         if chunked and node.shape[0] % self.batch:
             raise NoRule("its first axis is not the batch")
-        return self.make(Recut, (node,), node.shape, node.dtype, Form.CHUNKS if chunked else Form.WHOLE)
+        form = Form.CHUNKS if chunked else Form.WHOLE
+        return self.make(Recut, (node,), node.shape, node.dtype, form, strides=row_major(node.shape))
 
     def exact(self, tensor: tf.Tensor) -> Node:
         """The tensor in its full shape, in either form."""
@@ -148,32 +149,26 @@ class Plan:
         return self.make(View, (node,), shape, node.dtype, form, strides=row_major(shape))
 
     def selected(self, node: Node, select: Select) -> Node:
-        """select(node), for a node in chunks."""
-        shape, strides, offset = self.within_images(node.shape, select)
+        """select(node), in chunks if it stays within each image."""
+        shape, strides, offset = layout(node.shape, select)
         if shape == node.shape and strides == row_major(shape):
             return node
-        view = self.make(View, (node,), shape, node.dtype, Form.CHUNKS, strides=strides, offset=offset)
-        return self.make(Formula, (view,), shape, node.dtype, Form.CHUNKS, function="Identity")
+        node = self.recut(node, node.chunked and within_images(node.shape, shape, strides))
+        form = Form.CHUNKS if node.chunked else Form.WHOLE
+        view = self.make(View, (node,), shape, node.dtype, form, strides=strides, offset=offset)
+        return self.make(Formula, (view,), shape, node.dtype, form, function="Identity")
 
     def placed(
         self, node: Node, shape: Shape, select: Select, fill: float | None = 0, combine: str | None = None
     ) -> Node:
         """An array of `fill`, after select(array) = node."""
-        _, strides, offset = self.within_images(shape, select)
-        settings = {"strides": strides, "offset": offset, "fill": fill, "combine": combine}
-        return self.make(
-            Scatter, (self.recut(node, chunked=True),), shape, node.dtype, Form.CHUNKS, **settings
-        )
-
-    def within_images(self, shape: Shape, select: Select) -> tuple[Shape, Shape, int]:
         picked, strides, offset = layout(shape, select)
-        if picked[:1] != shape[:1] or (shape[0] > 1 and strides[0] != row_major(shape)[0]):
-            raise NoRule("it moves values between images")
-        return picked, strides, offset
+        node = self.recut(node, node.chunked and within_images(shape, picked, strides))
+        settings = {"strides": strides, "offset": offset, "fill": fill, "combine": combine}
+        form = Form.CHUNKS if node.chunked else Form.WHOLE
+        return self.make(Scatter, (node,), shape, node.dtype, form, **settings)
 
-    def on_shares(self, op: tf.Operation, inputs: Sequence[Node], form: Form = Form.CHUNKS) -> Node:
-        """TensorFlow's own operation, on each core's share of the batch."""
-        y = op.outputs[0]
-        return Plain(
-            tuple(inputs), static_shape(y), held_as(y), form, function=lambda *xs: replay(op, *xs)[0]
-        )
+
+def within_images(shape: Shape, picked: Shape, strides: Shape) -> bool:
+    """Whether a view of an array of this shape leaves each image's values with that image."""
+    return picked[:1] == shape[:1] and (shape[0] == 1 or strides[0] == row_major(shape)[0])

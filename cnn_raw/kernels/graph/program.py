@@ -1,27 +1,29 @@
-"""Turns a pass into calls of compiled loops: which code each step runs, and where each of its arrays lies."""
+"""Turns a segment into jobs: which compiled loops each step runs, and where each of its arrays lies."""
 
+import bisect
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Callable
+from typing import NamedTuple
 
+from cnn_raw.kernels.graph.fusion import Step, domain
 from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Literal, Node, Scatter, View
-from cnn_raw.kernels.graph.schedule import Pass, Step, domain
+from cnn_raw.kernels.graph.schedule import Pass, Segment
 from cnn_raw.kernels.loops.arrays import item_bytes, row_major
 from cnn_raw.kernels.loops.compiler import Routine, compiled
 from cnn_raw.kernels.loops.elementwise import Apply, Loop, Number, Read, Write, elementwise
-from cnn_raw.kernels.loops.operation import Call
+from cnn_raw.kernels.loops.team import ARENA, CORE, GROUP, IMAGE, WORKSPACE, Call, Job, Place
+from cnn_raw.startup import cores
 
-Clock = Callable[[Step | None], int]  # gives a C function to call after a step, or before the first
+Clock = Callable[[Step, int], int]  # the address of a counter for each of so many jobs of a step
 
 
-def routine(step: Step, images: int, batch: int) -> Routine:
+def routine(step: Step, images: int, batch: int, parts: tuple[int, int]) -> Routine:
     """The step, for a chunk of so many images."""
     first = step.results[0]
     if isinstance(first, Kernel):
-        return Routine(
-            first.loops, first.settings, tuple(n.part(images, batch) for n in (*first.inputs, first))
-        )
+        shapes = tuple(node.part(images, batch) for node in (*first.inputs, first))
+        return Routine(first.loops, first.settings, shapes, parts)
     shape = domain(first).part(images, batch)
     values: list[Read | Number | Apply] = []
     places = {node: k for k, node in enumerate((*step.reads, *step.inside))}
@@ -46,7 +48,7 @@ def routine(step: Step, images: int, batch: int) -> Routine:
         else:
             writes.append(Write(places[node], node.dtype, row_major(shape)))
     sizes = [()] * len(step.reads) + [(math.prod(node.part(images, batch)),) for node in step.results]
-    return Routine(elementwise, Loop(shape, tuple(values), tuple(writes)), tuple(sizes))
+    return Routine(elementwise, Loop(shape, tuple(values), tuple(writes)), tuple(sizes), parts)
 
 
 def adding(size: int) -> Routine:
@@ -55,61 +57,116 @@ def adding(size: int) -> Routine:
     return Routine(elementwise, loop, ((size,), (size,)))
 
 
-class Program:
-    """A pass, whose loops start to compile at once. What no later step reads lives in a workspace."""
+class Life(NamedTuple):
+    first: int  # when it is written
+    last: int  # when it is last read
+    bytes: int
 
-    def __init__(self, plan: Pass, batch: int, last_reader: dict[Node, Step]) -> None:
-        self.steps, self.chunks, self.batch, self.last_reader = plan.steps, plan.chunks, batch, last_reader
-        written = dict.fromkeys(owner for step in self.steps for owner in step.writes)
-        read = dict.fromkeys(owner for step in self.steps for owner in step.reads.values())
-        own = set(self.steps)
-        self.inputs = [owner for owner in read if owner not in written]
-        self.outputs = [owner for owner in written if last_reader.get(owner) not in own]
-        self.numbers = {owner: k for k, owner in enumerate((*self.inputs, *self.outputs), 1)}
-        sizes = set(itertools.chain(*self.chunks))
-        self.code = {(step, n): compiled(routine(step, n, batch)) for step in self.steps for n in sizes}
+
+def lay_out(lives: dict[Node, Life]) -> tuple[dict[Node, int], int]:
+    """Puts each value into the lowest gap among those that are alive. Returns the offsets, and their end."""
+    offsets, end, taken = {}, 0, list[tuple[int, int, int]]()
+    for owner, life in sorted(lives.items(), key=lambda item: item[1].first):
+        size = (math.ceil(life.bytes / 64) | 1) * 64  # an odd number of the cache's lines
+        taken, offset = [block for block in taken if block[2] >= life.first], 0
+        for start, stop, _ in taken:
+            if start - offset >= size:
+                break
+            offset = stop
+        bisect.insort(taken, (offset, offset + size, life.last))
+        offsets[owner], end = offset, max(end, offset + size)
+    return offsets, end
+
+
+class Program:
+    """A segment, whose loops start to compile at once.
+
+    What only one pass needs lies in each core's workspace, a chunk at a time. What several need lies in the
+    arena. Only what is read after the segment, by `last_reader`, is a tensor of TensorFlow's.
+    """
+
+    def __init__(self, segment: Segment, batch: int, last_reader: dict[Node, Step]) -> None:
+        self.segment, self.batch, self.last_reader = segment, batch, last_reader
+        self.passes = {one: number for number, passes in enumerate(segment) for one in passes}
+        self.pass_of = {step: one for one in self.passes for step in one.steps}
+        self.writer = {owner: step for step in self.pass_of for owner in step.writes}
+        read = dict.fromkeys(owner for step in self.pass_of for owner in step.reads.values())
+        self.inputs = [owner for owner in read if owner not in self.writer]
+        self.outputs = [owner for owner in self.writer if last_reader[owner] not in self.pass_of]
+        self.code = {
+            (step, images): compiled(routine(step, images, batch, one.parts))
+            for step, one in self.pass_of.items()
+            for images in set(itertools.chain(*one.chunks))
+        }
+        self.cores = min(cores(), max(sum(one.jobs for one in passes) for passes in segment))
+        self.tensors = {owner: Place(k) for k, owner in enumerate((*self.outputs, *self.inputs), ARENA + 1)}
+        offsets, self.arena = lay_out(self.between_passes())
+        self.tensors |= {owner: Place(ARENA, offset) for owner, offset in offsets.items()}
+        self.workspace = 0  # bytes, which `jobs` counts
 
     def bytes(self, node: Node, images: int) -> int:
         return math.prod(node.part(images, self.batch)) * item_bytes(node.dtype)
 
-    def calls(self, chunks: list[int], clock: Clock | None) -> tuple[list[Call], int]:
-        """The calls that take one core's chunks through the pass, and the bytes of workspace they need."""
-        workspace, (offsets, end) = len(self.numbers) + 1, self.lay_out(max(chunks))
-        calls = [Call(clock(None), [(workspace, end)])] if clock else []
-        for done, images in zip(itertools.accumulate(chunks, initial=0), chunks, strict=False):
-            place = {owner: (k, self.bytes(owner, done) * owner.chunked) for owner, k in self.numbers.items()}
-            # The first chunk's sum goes straight to its tensor. The others' are added from the workspace.
-            place |= {
-                n: (workspace, offset) for n, offset in offsets.items() if done or n not in self.numbers
-            }
-            for step in self.steps:
-                first, arrays = step.results[0], [(workspace, end)]
-                for node in first.inputs if isinstance(first, Kernel) else step.reads:
-                    tensor, start = place[step.reads[node]]
-                    skipped = node.offset if isinstance(node, View) else 0
-                    arrays.append((tensor, start + skipped * item_bytes(node.dtype)))
-                arrays += [place[owner] for owner in step.writes]
-                calls.append(Call(self.code[step, images].result().address, arrays))
-                for owner in (owner for owner in step.writes if done and owner.form is Form.SUMMED):
-                    arrays = [(workspace, end), place[owner], (self.numbers[owner], 0)]
-                    calls.append(Call(compiled(adding(owner.size)).result().address, arrays))
-                if clock:
-                    calls.append(Call(clock(step), [(workspace, end)]))
-        return calls, end + max(code.result().workspace for code in self.code.values())
+    def between_passes(self) -> dict[Node, Life]:
+        lives = {}
+        for owner, step in self.writer.items():
+            first, last = self.pass_of[step], self.pass_of.get(self.last_reader[owner])
+            if last and last is not first:
+                lives[owner] = Life(self.passes[first], self.passes[last], self.bytes(owner, self.batch))
+        return lives
 
-    def lay_out(self, images: int) -> tuple[dict[Node, int], int]:
-        """Where in the workspace each value of one chunk lies, and where they end. Dead values make room."""
-        offsets: dict[Node, int] = {}
-        free: dict[int, list[int]] = defaultdict(list)
-        end = 0
-        for step in self.steps:
-            summed = [owner for owner in step.writes if owner.form is Form.SUMMED]
-            for owner in (owner for owner in step.writes if owner not in self.numbers or owner in summed):
-                if not free[size := self.bytes(owner, images)]:
-                    free[size].append(end)
-                    end += (math.ceil(size / 64) | 1) * 64  # an odd number of the cache's lines
-                offsets[owner] = free[size].pop()
-            read = (owner for owner in dict.fromkeys(step.reads.values()) if owner not in self.numbers)
-            for owner in (*summed, *(owner for owner in read if self.last_reader[owner] is step)):
-                free[self.bytes(owner, images)].append(offsets[owner])
-        return offsets, end
+    def jobs(self, clock: Clock | None) -> list[list[Job]]:
+        """Those of each round. A group of images stays with one core, and other jobs go to each in turn."""
+        rounds, turns = [list[Job]() for _ in self.segment], itertools.cycle(range(self.cores))
+        for one, number in self.passes.items():
+            calls, starts = self.calls(one, clock), itertools.accumulate(map(sum, one.chunks), initial=0)
+            for group, (sizes, start) in enumerate(zip(one.chunks, starts, strict=False)):
+                firsts = itertools.accumulate(sizes, initial=start)
+                chunks = [(at, calls[n, at > start]) for n, at in zip(sizes, firsts, strict=False)]
+                for part in range(parts := math.prod(one.parts)):
+                    k = group * parts + part
+                    core = k * self.cores // one.jobs if one.by_image else next(turns)
+                    rounds[number].append(Job(core, k, group, part, chunks))
+        return rounds
+
+    def calls(self, one: Pass, clock: Clock | None) -> dict[tuple[int, bool], list[Call]]:
+        """Those that take a chunk through the pass, by its size and whether another chunk came before it."""
+        steps, largest = {step: k for k, step in enumerate(one.steps)}, max(map(max, one.chunks))
+        kinds = {(images, k > 0) for sizes in one.chunks for k, images in enumerate(sizes)}
+        lives = {}
+        for step, k in steps.items():
+            for node, owner in zip(step.results, step.writes, strict=True):
+                if owner not in self.tensors:
+                    lives[owner] = Life(k, steps[self.last_reader[owner]], self.bytes(node, largest))
+                elif node.form is Form.SUMMED and any(later for _, later in kinds):
+                    lives[owner] = Life(k, k, self.bytes(node, largest))
+        offsets, end = lay_out(lives)
+
+        def in_workspace(offset: int) -> Place:
+            return Place(WORKSPACE, offset, CORE)
+
+        def place(node: Node, owner: Node) -> Place:
+            skipped = node.offset * item_bytes(node.dtype) if isinstance(node, View) else 0
+            if owner not in self.tensors:
+                return in_workspace(offsets[owner] + skipped)
+            tensor, offset, *_ = self.tensors[owner]
+            if node.chunked:
+                return Place(tensor, offset + skipped, IMAGE, self.bytes(owner, self.batch) // self.batch)
+            copies = node.form is Form.SUMMED and owner in self.writer and self.writer[owner] in steps
+            return Place(tensor, offset + skipped, GROUP, self.bytes(node, 1) * copies)
+
+        found: dict[tuple[int, bool], list[Call]] = {kind: [] for kind in kinds}
+        for step, (images, later) in itertools.product(steps, kinds):
+            first, counters = step.results[0], clock(step, one.jobs) if clock else 0
+            sources = first.inputs if isinstance(first, Kernel) else step.reads
+            arrays, additions = [in_workspace(end), *(place(node, step.reads[node]) for node in sources)], []
+            for node, owner in zip(step.results, step.writes, strict=True):
+                arrays.append(place(node, owner))
+                if later and node.form is Form.SUMMED:  # a later chunk's sum is added to the first one's
+                    total, arrays[-1] = arrays[-1], in_workspace(offsets[owner])
+                    add = compiled(adding(node.size)).result().address
+                    additions.append(Call(add, counters, [arrays[0], arrays[-1], total]))
+            code = self.code[step, images].result()
+            found[images, later] += [Call(code.address, counters, arrays), *additions]
+            self.workspace = max(self.workspace, end + code.workspace)
+        return found

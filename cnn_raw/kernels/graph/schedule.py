@@ -1,66 +1,83 @@
-"""Decides which values are stored, which formulas share a loop, and which loops share a pass over the batch.
+"""Puts the steps in order: into passes over the batch, those into rounds, and rounds into segments.
 
 A pass takes a few images through all its steps before it starts on the next few, so that they stay in the
-cache. It must end where something needs the whole batch, such as a mean over it. A node's level counts
-those ends before it.
+cache. It must end where something needs the whole batch, such as a mean over it. The passes of a round do not
+depend on each other, so the cores share all their jobs. A segment is all the rounds that can run before one
+of TensorFlow's own operations needs a result. Most steps of training are a single segment.
 """
 
 import dataclasses
 import functools
 import itertools
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
-from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Literal, Node, Plain, Recut, Scatter, View
+from cnn_raw.kernels.graph.fusion import Fuser, Step, domain, worth_keeping
+from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Node, Plain, Scatter, View, made_by_loops
+from cnn_raw.kernels.graph.spreading import Cost, Split, best_split, even_parts
 from cnn_raw.startup import cores
 
 CACHED = 2**16  # elements of one step's arrays that stay in the cache until the next step
-# These bound the work. A formula is computed again, not stored, only if it takes at most CHEAP steps.
-CHEAP, LONGEST, MOST_WRITES = 24, 96, 8
-
-
-@dataclasses.dataclass(eq=False)
-class Step:
-    """One loop, or one operation of TensorFlow's."""
-
-    results: list[Node]
-    reads: dict[Node, Node]  # each value that it takes from memory, and the owner of that memory
-    writes: list[Node]  # the owner of each result's memory
-    inside: list[Node] = dataclasses.field(default_factory=list)  # the formulas that it evaluates, in order
-
-    @property
-    def looped(self) -> bool:
-        return isinstance(self.results[0], Formula | Scatter | Kernel)
+TOUCH = 8  # what it costs to read or write an element, in multiplications
 
 
 @dataclasses.dataclass(eq=False)
 class Pass:
     steps: list[Step]
-    chunks: list[list[int]]  # for each core, how many images it takes at a time
+    chunks: list[list[int]]  # for each group of images, how many it takes at a time
+    parts: tuple[int, int]  # into which each group's work is cut. Only a pass of one step has several
+
+    @property
+    def by_image(self) -> bool:
+        return in_pass(self.steps[0].results[0])
+
+    @property
+    def jobs(self) -> int:
+        return len(self.chunks) * math.prod(self.parts)
 
 
-def each_step(order: Sequence[Step | Pass]) -> list[Step]:
-    return [step for item in order for step in (item.steps if isinstance(item, Pass) else [item])]
+Segment: TypeAlias = list[list[Pass]]
 
 
-def schedule(wanted: Sequence[Node], batch: int) -> list[Step | Pass]:
+def each_step(order: Sequence[Step | Segment]) -> Iterator[Step]:
+    for item in order:
+        if isinstance(item, Step):
+            yield item
+        else:
+            yield from (step for passes in item for one in passes for step in one.steps)
+
+
+def schedule(wanted: Sequence[Node], batch: int) -> list[Step | Segment]:
     """What must run, in order, to compute `wanted`, which are Plain."""
     nodes = reachable(wanted)
-    level: dict[Node, int] = {}
+    level: dict[Node, tuple[int, int]] = {}  # how many segments end before it, and then how many passes
     for node in nodes:
-        level[node] = max((level[i] + ends_pass(i, node) for i in (*node.inputs, *node.after)), default=0)
+        sources = (*node.inputs, *node.after)
+        if isinstance(node, Plain):
+            level[node] = max((level[i][0] + made_by_loops(i) for i in sources), default=0), 0
+        else:
+            level[node] = max(
+                ((level[i][0], level[i][1] + ends_pass(i, node)) for i in sources), default=(0, 0)
+            )
 
-    def phase(node: Node) -> tuple[int, bool]:
+    def phase(node: Node) -> tuple:
         return level[node], in_pass(node)
 
-    fuser, order = Fuser(worth_keeping(nodes, level)), list[Step | Pass]()
-    for (_, by_chunks), members in itertools.groupby(sorted(nodes, key=phase), phase):
-        steps = fuser.steps_for(list(members))
-        if by_chunks:
-            order += passes(steps, batch)
-        else:  # a loop on whole tensors is a pass of its own, so that several can run side by side
-            order += [Pass([step], [[batch]]) if step.looped else step for step in steps]
+    fuser, order = Fuser(worth_keeping(nodes, level)), list[Step | Segment]()
+    for _, segment in itertools.groupby(sorted(nodes, key=phase), lambda node: level[node][0]):
+        found: list[Pass] = []
+        for _, members in itertools.groupby(segment, phase):
+            steps = fuser.steps_for(list(members))
+            order += [step for step in steps if not step.looped]
+            found += passes([step for step in steps if step.looped], batch)
+        order += [rounds(found, batch)] if found else []
+    read = {owner for step in each_step(order) for owner in step.reads.values()}
+    for step in each_step(order):  # a value need not be stored, if all who use it came to share its loop
+        if step.looped:
+            step.results[:], step.writes[:] = zip(
+                *((n, o) for n, o in zip(step.results, step.writes, strict=True) if o in read), strict=True
+            )
     return order
 
 
@@ -74,158 +91,58 @@ def reachable(wanted: Sequence[Node]) -> list[Node]:
 
 
 def in_pass(node: Node) -> bool:
-    return node.form is not Form.WHOLE and not isinstance(node, Plain | Recut)
+    return node.form is not Form.WHOLE
 
 
 def ends_pass(source: Node, reader: Node) -> bool:
-    return in_pass(source) and not (source.chunked and in_pass(reader))
+    return in_pass(source) and made_by_loops(source) and not (source.chunked and in_pass(reader))
 
 
-def domain(node: Node) -> Node:
-    """What the loop that computes a Formula or a Scatter runs over."""
-    return node.inputs[0] if isinstance(node, Scatter) else node
+def split_of(step: Step, batch: int) -> Split:
+    first = step.results[0]
+    images = batch if in_pass(first) else 1
+    if isinstance(first, Kernel):
+        return best_split(first.cost, images, cores())
+    over = domain(first)
+    work = over.size * (TOUCH * (len(step.reads) + len(step.writes)) + len(step.inside))
+    rows = cores() if all(fills_by_rows(node, batch) for node in step.results) else 1
+    return best_split(Cost(work, elements=over.size, rows=rows), images, cores())
 
 
-def extent(node: Node) -> tuple:
-    """Nodes may share a loop if this is the same."""
-    return domain(node).shape, domain(node).form
-
-
-def fuses(source: Node, reader: Node) -> bool:
-    return (
-        isinstance(source, Formula)
-        and isinstance(reader, Formula | Scatter)
-        and extent(source) == extent(reader)
-    )
-
-
-def worth_keeping(nodes: list[Node], level: dict[Node, int]) -> set[Node]:
-    """The formulas that are stored once. Each loop that needs one of the others computes it for itself."""
-    readers: dict[Node, list[Node]] = defaultdict(list)
-    last_needed = dict(level)
-    for node in reversed(nodes):
-        for source in dict.fromkeys(node.inputs):
-            readers[source].append(node)
-            needed = last_needed[node] if isinstance(node, Formula) else level[node]
-            last_needed[source] = max(last_needed[source], needed)
-    kept: set[Node] = set()
-    behind: dict[Node, set[Node]] = {}  # the steps and the stored values that computing it again would take
-    for node in nodes:
-        if not isinstance(node, Formula):
-            continue
-        needs = {node}.union(*(behind.get(source, {source}) for source in node.inputs))
-        steps = sum(n in behind for n in needs) + 1
-        large_reads = sum(n not in behind and n.shape == node.shape for n in needs - {node})
-        shared = len(readers[node]) > 1 or level[readers[node][0]] > level[node]
-        if (
-            node.keep
-            or not all(fuses(node, r) or (node.chunked and isinstance(r, Kernel)) for r in readers[node])
-            or steps > (CHEAP if shared else LONGEST)
-            or (shared and large_reads > 1 and last_needed[node] > level[node])
-        ):
-            kept.add(node)
-        else:
-            behind[node] = needs
-    return kept
-
-
-class Fuser:
-    """Puts off each result until it is needed. All that are then waiting over one shape share a loop."""
-
-    def __init__(self, kept: set[Node]) -> None:
-        self.kept = kept
-        self.memory: dict[Node, Node] = {}  # each value that is stored, and the owner of its memory
-        self.waiting: dict[tuple, list[Node]] = defaultdict(list)
-        self.steps: list[Step] = []
-
-    def steps_for(self, nodes: list[Node]) -> list[Step]:
-        self.steps = []
-        for node in nodes:
-            self.visit(node)
-        self.run_waiting(*self.waiting)
-        for node in (node for step in self.steps for node in step.results):
-            if isinstance(node, Formula) and node not in self.kept:  # stored for a kernel of this level only
-                del self.memory[node]
-        return self.steps
-
-    def visit(self, node: Node) -> None:
-        if isinstance(node, Literal):
-            return
-        looped = isinstance(node, Formula | Scatter)
-        for source in node.inputs:
-            if not fuses(source, node) and not (looped and isinstance(source, Literal)):
-                self.store(source)
-        if isinstance(node, View):
-            self.memory[node] = self.memory[node.inputs[0]]
-        elif not looped:
-            if isinstance(node, Kernel):  # what they read is still in the cache
-                self.run_waiting(*self.waiting)
-            self.add(Step([node], {source: self.memory[source] for source in node.inputs}, [node]))
-        elif isinstance(node, Scatter) or node in self.kept:
-            self.waiting[extent(node)].append(node)
-            if len(self.waiting[extent(node)]) == MOST_WRITES:
-                self.run_waiting(extent(node))
-
-    def store(self, node: Node) -> None:
-        if node in self.memory:
-            return
-        if isinstance(node, Literal):
-            self.add(Step([node], {}, [node]))
-            return
-        if node not in self.waiting[extent(node)]:
-            self.waiting[extent(node)].append(node)
-        self.run_waiting(extent(node))
-
-    def run_waiting(self, *extents: tuple) -> None:
-        for results in filter(None, map(self.waiting.pop, extents)):
-            inside: dict[Node, None] = {}
-            reads: dict[Node, Node] = {}
-            stack = list(map(domain, results))
-            while stack:
-                node = stack.pop()
-                if node in self.memory and not isinstance(node, Literal):
-                    reads[node] = self.memory[node]
-                elif node not in inside:
-                    inside[node] = None
-                    stack += node.inputs
-            # One formula may be stored at several levels, so a copy of it owns the memory.
-            owners = [dataclasses.replace(node) for node in results]
-            in_order = sorted(inside, key=lambda node: -1 if isinstance(node, Literal) else node.serial)
-            self.add(Step(results, reads, owners, in_order))
-
-    def add(self, step: Step) -> None:
-        self.steps.append(step)
-        self.memory |= zip(step.results, step.writes, strict=True)
+def fills_by_rows(node: Node, batch: int) -> bool:
+    """Whether each row of one image's loop has a piece of the result to itself."""
+    if not isinstance(node, Scatter) or node.fill is None:
+        return True
+    long_axes = (pair for pair in zip(domain(node).part(1, batch), node.strides, strict=True) if pair[0] > 1)
+    size = math.prod(node.part(1, batch))
+    return node.form is not Form.SUMMED and not node.offset and math.prod(next(long_axes, (0,))) == size
 
 
 def passes(steps: list[Step], batch: int) -> list[Pass]:
     """A new pass starts where a kernel needs many more images at once than another has room for."""
     found: list[Pass] = []
-    shares = core_shares(batch)
     fewest = room = most = (
         0.0  # images that the pass needs at once, that fit into the cache, and that it bears
     )
+    joinable = None
     for step in steps:
-        first = step.results[0]
-        needs = min(first.fewest, max(shares)) if isinstance(first, Kernel) else 1
+        first, split = step.results[0], split_of(step, batch)
+        shares = even_parts(batch, split.groups)
+        if split.parts != (1, 1) or not in_pass(first):
+            found.append(Pass([step], [[share] for share in shares], split.parts))
+            joinable = None
+            continue
+        needs = min(first.cost.fewest, max(shares)) if isinstance(first, Kernel) else 1
         arrays = {owner for owner in (*step.reads.values(), *step.writes) if owner.chunked}
         fits = CACHED * batch / max(sum(owner.size for owner in arrays), 1)
         allows = 2 * max(needs, fits) if isinstance(first, Kernel) else math.inf
-        if not found or max(fewest, needs) > min(most, allows):
-            found.append(Pass([], []))
-            fewest, room, most = 1, batch, math.inf
+        if split != joinable or max(fewest, needs) > min(most, allows):
+            found.append(Pass([], [], split.parts))
+            fewest, room, most, joinable = 1, batch, math.inf, split
         fewest, room, most = max(fewest, needs), min(room, fits), min(most, allows)
         found[-1].steps.append(step)
         found[-1].chunks = [chunk_sizes(share, max(fewest, room)) for share in shares]
     return found
-
-
-def even_parts(total: int, count: int) -> list[int]:
-    return [total * (k + 1) // count - total * k // count for k in range(count)]
-
-
-def core_shares(total: int) -> list[int]:
-    return even_parts(total, min(cores(), total))
 
 
 @functools.cache
@@ -236,3 +153,33 @@ def chunk_sizes(share: int, images: float) -> list[int]:
         return abs(math.log(share / count / images)) + (0.7 if share % count else 0)
 
     return even_parts(share, min(range(1, share + 1), key=misfit))
+
+
+def rounds(found: list[Pass], batch: int) -> Segment:
+    """Each pass runs as early as it can, but never before an earlier pass over the images."""
+    segment: Segment = []
+    ready: dict[Node, int] = {}  # the first round that may read each owner
+    floor = 0
+    for one in (each for first in found for each in (first, *totals(first, batch))):
+        number = max([floor, *(ready.get(owner, 0) for step in one.steps for owner in step.reads.values())])
+        floor = number if one.by_image else floor
+        ready |= {owner: number + 1 for step in one.steps for owner in step.writes}
+        segment += [[]] * (number == len(segment))
+        segment[number].append(one)
+    return segment
+
+
+def totals(one: Pass, batch: int) -> list[Pass]:
+    """Gives each group of images its own copy of every sum. Returns the passes that add those up."""
+    groups, steps = len(one.chunks), []
+    for step in one.steps if groups > 1 else ():
+        for k, owner in enumerate(step.writes):
+            if owner.form is Form.SUMMED:
+                size, dtype = owner.size, owner.dtype
+                copies = step.writes[k] = Node((), (groups, size), dtype, Form.SUMMED)
+                views = [
+                    View((copies,), (size,), dtype, strides=(1,), offset=g * size) for g in range(groups)
+                ]
+                total = Formula(tuple(views), (size,), dtype, function="AddN")
+                steps.append(Step([total], dict.fromkeys(views, copies), [owner], [total], part_of=step))
+    return passes(steps, batch)

@@ -97,6 +97,11 @@ class Array:
         strides = -self.strides[0], -self.strides[1], *self.strides[2:]
         return self.view((self.shape[0] - 1, self.shape[1] - 1, 0, 0), *zip(self.shape, strides, strict=True))
 
+    def swapped(self) -> "Array":
+        """With its last two axes exchanged."""
+        *others, a, b = zip(self.shape, self.strides, strict=True)
+        return self.view((0,) * len(self.shape), *others, b, a)
+
     def reshaped(self, *shape: int) -> "Array":
         return Array(self.code, self.start, shape, self.dtype)
 

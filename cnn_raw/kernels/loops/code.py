@@ -4,7 +4,9 @@ The body of `for i in code.range(n)` runs once, on a stand-in for i, and what it
 Python's own loops are unrolled.
 """
 
+import contextlib
 import dataclasses
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
@@ -17,6 +19,7 @@ LANES = 16 if FEATURES.get("avx512f") else 8 if FEATURES.get("avx") else 4  # fl
 REGISTERS = 16 if FEATURES.get("sse2") and LANES < 16 else 32
 # In LLVM's words.
 TYPES = {"float32": "float", "int32": "i32", "uint32": "i32", "uint16": "i16", "uint8": "i8", "bool": "i1"}
+ROWS, PANELS = range(2)  # the two ways to cut a function into parts: by its pixels, and by its filters
 Index: TypeAlias = "Position | int"
 
 
@@ -34,14 +37,16 @@ class Position:
         both = self.code.once(f"add i64 {self.variable}, {other.variable}")
         return Position(self.code, both, self.constant + other.constant)
 
-    def __mul__(self, factor: int) -> Index:
+    def __mul__(self, factor: Index) -> Index:
+        if isinstance(factor, Position):
+            return Position(self.code, self.code.once(f"mul i64 {self}, {factor}"))
         if factor in (0, 1):
             return self if factor else 0
         return Position(
             self.code, self.code.once(f"mul i64 {self.variable}, {factor}"), self.constant * factor
         )
 
-    def __divmod__(self, divisor: int) -> tuple["Position", ...]:
+    def __divmod__(self, divisor: Index) -> tuple["Position", ...]:
         code = self.code
         return tuple(Position(code, code.once(f"{op} i64 {self}, {divisor}")) for op in ("udiv", "urem"))
 
@@ -113,16 +118,18 @@ class Vector:
         result = self.code.call(self.type(), f"llvm.{name}.v{self.lanes}f32", *arguments)
         return Vector(self.code, result, self.dtype, self.lanes)
 
-    def pick(self, lanes: Sequence[int]) -> "Vector":
+    def pick(self, lanes: Sequence[int], other: "Vector | None" = None) -> "Vector":
+        """Its lanes in another order. Those of `other` are numbered after its own."""
         places = f"<{len(lanes)} x i32> <{', '.join(f'i32 {k}' for k in lanes)}>"
-        picked = self.code.emit(f"shufflevector {self}, {self.type()} poison, {places}")
+        picked = self.code.emit(f"shufflevector {self}, {other or f'{self.type()} poison'}, {places}")
         return Vector(self.code, picked, self.dtype, len(lanes))
 
 
 class Code:
-    """One function that is being traced."""
+    """One function that is being traced. Several cores may each run one part of it: see `share`."""
 
-    def __init__(self) -> None:
+    def __init__(self, parts: tuple[int, int] = (1, 1)) -> None:
+        self.parts = parts
         self.lines: list[str] = []
         self.preamble: dict[str, None] = {}  # the functions and tables that it uses
         self.known: dict[str, str] = {}
@@ -157,8 +164,19 @@ class Code:
         self.lines.append(instruction)
         return ""
 
+    def pointer(self, address: Index) -> str:
+        return self.emit(f"inttoptr i64 {address} to ptr")
+
+    def least(self, a: Index, b: int) -> Index:
+        if isinstance(a, int):
+            return min(a, b)
+        return Position(self, self.once(f"select i1 {self.once(f'icmp slt i64 {a}, {b}')}, i64 {a}, i64 {b}"))
+
     def clear(self, address: str, floats: int) -> None:
         self.call("ptr", "memset", f"ptr {address}", "i32 0", f"i64 {4 * floats}")
+
+    def copy(self, to: str, source: str, floats: int) -> None:
+        self.call("ptr", "memcpy", f"ptr {to}", f"ptr {source}", f"i64 {4 * floats}")
 
     def constant(self, value: float, dtype: str = "float32", lanes: int = LANES) -> Vector:
         text = f"0x{struct.pack('>d', np.float32(value)).hex()}" if dtype == "float32" else int(value)
@@ -173,11 +191,27 @@ class Code:
     def next_label(self) -> str:
         return f"label %b{len(self.lines) + 1}"
 
+    @contextlib.contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        """What is traced inside runs only if the instruction `condition` gives true."""
+        flag, known, jump = self.emit(condition), dict(self.known), len(self.lines)
+        self.lines.append(f"br i1 {flag}, {self.next_label()}")
+        self.label()
+        yield
+        self.lines[jump] += f", {self.next_label()}"
+        self.lines.append(f"br {self.next_label()}")
+        self.label()
+        self.known = known
+
     def range(self, stop: Index, step: int = 1) -> Iterator[Index]:
         """0, step, 2 * step, ... below `stop`."""
         if isinstance(stop, int) and stop <= step:
             yield from range(0, stop, step)
-            return
+        else:
+            yield from self.until(lambda following: f"icmp sge i64 {following}, {stop}", step)
+
+    def until(self, finished: Callable[[str], str], step: int = 1) -> Iterator[Position]:
+        """0, step, 2 * step, ... up to the first for which the instruction `finished` gives true."""
         before = self.block
         self.lines.append(f"br {self.next_label()}")
         body, line = self.label(), len(self.lines)
@@ -185,9 +219,20 @@ class Code:
         yield Position(self, counter)
         following = self.emit(f"add nuw nsw i64 {counter}, {step}")
         self.lines[line] += f", [{following}, %{self.block}]"
-        more = self.emit(f"icmp slt i64 {following}, {stop}")
-        self.lines.append(f"br i1 {more}, label %{body}, {self.next_label()}")
+        ends = self.emit(finished(following))
+        self.lines.append(f"br i1 {ends}, {self.next_label()}, label %{body}")
         self.label()
+
+    def share(self, axis: int, stop: int, step: int = 1) -> Iterator[Index]:
+        """As `range`, but only this part's share of it. `axis` is ROWS or PANELS."""
+        if (parts := self.parts[axis]) == 1:
+            yield from self.range(stop, step)
+            return
+        part = divmod(Position(self, "%part"), self.parts[PANELS])[axis]
+        first, end = (divmod((part + k) * math.ceil(stop / step), parts)[0] for k in (0, 1))
+        with self.when(f"icmp ne i64 {first}, {end}"):
+            for k in self.range(end + first * -1):
+                yield (first + k) * step
 
     def grid(self, *sizes: int) -> Iterator[tuple[Index, ...]]:
         """Nested loops, the last innermost."""

@@ -33,21 +33,22 @@ class Routine(NamedTuple):
     loops: Callable
     settings: Any
     shapes: tuple[tuple[int, ...], ...]
+    parts: tuple[int, int] = (1, 1)
 
 
 class Compiled(NamedTuple):
-    address: int  # of a C function of two pointers: to the arrays' addresses, and to the workspace
+    address: int  # of a C function of the arrays' addresses, the workspace, and which part to run
     workspace: int  # bytes
 
 
 def traced(routine: Routine, name: str) -> tuple[str, int]:
     """LLVM's instructions, and the bytes of workspace that they need."""
-    code, arrays = Code(), []
+    code, arrays = Code(routine.parts), []
     for k, shape in enumerate(routine.shapes):
         slot = code.emit(f"getelementptr ptr, ptr %arrays, i64 {k}")
         arrays.append(Array(code, code.emit(f"load ptr, ptr {slot}"), shape))
     routine.loops(code, routine.settings, *arrays)
-    return code.module(name, "ptr %arrays, ptr %workspace"), 4 * code.workspace
+    return code.module(name, "ptr %arrays, ptr %workspace, i64 %part"), 4 * code.workspace
 
 
 @functools.cache

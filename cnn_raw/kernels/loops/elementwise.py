@@ -1,11 +1,13 @@
 """One loop over a shape, which reads arrays, takes any number of elementwise steps, and writes or sums."""
 
 import functools
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cnn_raw.kernels.loops.arrays import Array
-from cnn_raw.kernels.loops.code import LANES, Code, Index, Vector, largest_divisor
+from cnn_raw.kernels.loops.code import LANES, ROWS, Code, Index, Vector, largest_divisor
 from cnn_raw.kernels.loops.functions import FUNCTIONS
 
 BLOCK = 2**12  # elements whose sums stay in registers. Summing by blocks also rounds less
@@ -43,10 +45,12 @@ class Loop(NamedTuple):
 
 
 def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
-    """`arrays` has one for each Read, and then one for each Write."""
+    """`arrays` has one for each Read, and then one for each Write. Parts share the outermost axis."""
     code.contract = False
     uses: list[Read | Write] = [*(value for value in loop.values if isinstance(value, Read)), *loop.writes]
     sizes, strides = merged_axes(loop.shape, [use.strides for use in uses])
+    if code.parts[ROWS] > 1 and sizes[0] == 1 and (run := math.gcd(sizes[1], 256)) >= LANES:
+        sizes, strides = [sizes[1] // run, run], [[run * step, step] for _, step in strides]
     views = [
         Array(code, array.start, [1], use.dtype).view(
             (getattr(use, "offset", 0),), *zip(sizes, s, strict=True)
@@ -55,10 +59,9 @@ def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
     ]
     sources, targets = views[: -len(loop.writes)], views[-len(loop.writes) :]
     for write, array in zip(loop.writes, arrays[len(sources) :], strict=True):
-        for first, count, lanes in spans(array.shape[0]) if write.fill else ():
-            for k in code.range(count * lanes, lanes):
-                value = code.constant(float(write.fill or 0), write.dtype, lanes)
-                Array(code, array.start, array.shape, write.dtype).store((first + k,), value)
+        if write.fill:
+            pieces = sizes[0] if code.parts[ROWS] > 1 else 1
+            fill(Array(code, array.start, (pieces, array.shape[0] // pieces), write.dtype), float(write.fill))
 
     # The innermost loop runs down a block of rows if that lets sums stay in registers, and else along a row.
     *outer, rows, columns = sizes
@@ -77,7 +80,8 @@ def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
         return [FUNCTIONS[str(loop.writes[n].combine)](before[n], values[loop.writes[n].value]) for n in held]
 
     vectorized = all(view.strides[-1] in (0, 1) for view in views)
-    for *place, block in code.grid(*outer, rows // height):
+    shared, *inner = *outer, rows // height
+    for *place, block in ((k, *rest) for k in code.share(ROWS, shared) for rest in code.grid(*inner)):
         for first, count, lanes in spans(columns) if vectorized else [(0, columns, 1)]:
             for j in code.range(count if down else 1):
                 corner = *place, block * height, first + j * lanes
@@ -87,6 +91,13 @@ def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
                 )
                 for n, total in zip(held, totals, strict=True):
                     put(targets[n], corner, total, loop.writes[n].combine)
+
+
+def fill(rows: Array, value: float) -> None:
+    for row in rows.code.share(ROWS, rows.shape[0]):
+        for first, count, lanes in spans(rows.shape[1]):
+            for k in rows.code.range(count * lanes, lanes):
+                rows.store((row, first + k), rows.code.constant(value, rows.dtype, lanes))
 
 
 def merged_axes(shape: Sequence[int], strides: list[tuple[int, ...]]) -> tuple[list[int], list[list[int]]]:
@@ -137,3 +148,15 @@ def put(target: Array, index: tuple[Index, ...], value: Vector, combine: str | N
             )
         value = join(target.load(index, value.lanes), value)
     target.store(index, value)
+
+
+def concatenation(code: Code, axis: int, *arrays: Array) -> None:
+    """Copies each array but the last into that one, side by side along an axis."""
+    *parts, whole = (
+        array.reshaped(math.prod(array.shape[:axis]), math.prod(array.shape[axis:])) for array in arrays
+    )
+    for row in code.range(whole.shape[0]):
+        for part, start in zip(
+            parts, itertools.accumulate((p.shape[1] for p in parts), initial=0), strict=False
+        ):
+            code.copy(whole.address((row, start)), part.address((row, 0)), part.shape[1])

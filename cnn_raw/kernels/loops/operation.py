@@ -1,4 +1,7 @@
-"""The one operation that is added to TensorFlow, through its C interface: it calls compiled loops in turn."""
+"""The two operations that are added to TensorFlow, through its C interface, to run a table of jobs.
+
+One allocates the outputs. The other is a core's part in the team, and a graph has one for each core.
+"""
 
 import ctypes
 import functools
@@ -6,9 +9,9 @@ import math
 import re
 import sys
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,143 +19,165 @@ from llvmlite import binding
 from tensorflow.python import _pywrap_tensorflow_internal
 
 from cnn_raw.kernels.loops import compiler
-from cnn_raw.kernels.loops.code import Code, Position
+from cnn_raw.kernels.loops.code import Code, Index, Position
+from cnn_raw.kernels.loops.team import (
+    ADDRESSES,
+    ARENA,
+    INPUTS,
+    OUTPUTS,
+    TENSORS,
+    Table,
+    Words,
+    stack,
+    take_part,
+)
 
 LIBRARY = Path(_pywrap_tensorflow_internal.__file__)
-TENSORFLOW = ctypes.CDLL(
-    str(LIBRARY.with_name("_pywrap_tensorflow_common.dll") if sys.platform == "win32" else LIBRARY)
-)
+if sys.platform == "win32":
+    TENSORFLOW = ctypes.CDLL(str(LIBRARY.with_name("_pywrap_tensorflow_common.dll")))
+    LET_OTHERS_RUN = ctypes.windll.kernel32.SwitchToThread
+else:
+    TENSORFLOW, LET_OTHERS_RUN = ctypes.CDLL(str(LIBRARY)), ctypes.CDLL(None).sched_yield
 MISFIT = "an input of the fast kernels is not of its static shape"
 
 
-class Call(NamedTuple):
-    address: int
-    places: list[tuple[int, int]]  # of its workspace and each array: a tensor's number, and bytes into it
+def run(table: Table, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Adds the operations to the graph that is being built, and returns the table's outputs."""
+    outputs = [(shape, tf.as_dtype(dtype)) for shape, dtype in table.outputs]
+    table.numbers[OUTPUTS] = table.listed(
+        (dtype.as_datatype_enum, math.prod(shape) * dtype.size, table.listed(zip(shape)))
+        for shape, dtype in outputs
+    )
+    numbers = tf.constant(np.array(table.numbers, np.int64))
+    allocated = add(allocate, [numbers, *inputs], outputs)
+    own, results = allocated[: ARENA + 1], allocated[ARENA + 1 :]
+
+    def core(k: int, handed_on: list[tf.Tensor], *held: tf.Tensor) -> list[tf.Tensor]:
+        given = [numbers, tf.constant([k, len(handed_on)], tf.int64), own[0], *handed_on, *held]
+        return add(work, given, [(x.shape, x.dtype) for x in handed_on])
+
+    # The last operation comes after all the cores. Until then it holds the memory that they use.
+    team = [core(k, own[:1])[0] for k in range(table.cores)] if table.cores > 1 else []
+    return core(0, results, *team, *own, *inputs)
 
 
-class Table:
-    """What `driver` reads: the bytes of each input, the shape and type of each output, and the calls.
-
-    Tensors are numbered from 0: the table itself, the inputs, and then the outputs.
-    """
-
-    def __init__(
-        self, inputs: list[int], outputs: list[tuple[tuple[int, ...], str]], calls: list[Call]
-    ) -> None:
-        self.shapes, self.dtypes = [shape for shape, _ in outputs], [tf.as_dtype(name) for _, name in outputs]
-        head = [1 + len(inputs) + len(outputs), max(len(call.places) for call in calls), 1 + len(inputs)]
-        rest = list(inputs)
-        for shape, dtype in zip(self.shapes, self.dtypes, strict=True):
-            rest += [dtype.as_datatype_enum, math.prod(shape) * dtype.size, len(shape), *shape]
-        rest.append(len(calls))
-        for address, places in calls:
-            rest += [address, len(places), *(number for place in places for number in place)]
-        own_bytes = 8 * (len(head) + 1 + len(rest))
-        self.numbers = tf.constant(np.array([*head, own_bytes, *rest], np.int64))
-
-    def run(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Adds the operation to the graph that is being built."""
-        attributes = {
-            side: tf.compat.v1.AttrValue(list={"type": [dtype.as_datatype_enum for dtype in dtypes]})
-            for side, dtypes in (("Tin", [x.dtype for x in inputs]), ("Tout", self.dtypes))
-        }
-        graph = tf.compat.v1.get_default_graph()
-        op = graph.create_op(
-            registered(), [self.numbers, *inputs], self.dtypes, name="Loops", attrs=attributes
-        )
-        for tensor, shape in zip(op.outputs, self.shapes, strict=True):
-            tensor.set_shape(shape)
-        return op.outputs
+def add(kind: Callable, inputs: list[tf.Tensor], outputs: list[tuple[Any, tf.DType]]) -> list[tf.Tensor]:
+    types = [dtype for _, dtype in outputs]
+    attributes = {
+        side: tf.compat.v1.AttrValue(list={"type": [dtype.as_datatype_enum for dtype in dtypes]})
+        for side, dtypes in (("Tin", [x.dtype for x in inputs]), ("Tout", types))
+    }
+    graph = tf.compat.v1.get_default_graph()
+    op = graph.create_op(registered(kind), inputs, types, name=kind.__name__, attrs=attributes)
+    for tensor, (shape, _) in zip(op.outputs, outputs, strict=True):
+        tensor.set_shape(shape)
+    return list(op.outputs)
 
 
-def driver(code: Code) -> None:
-    """The function that TensorFlow calls. It gets the inputs, allocates the outputs, and makes the calls."""
-    emit, call, context = code.emit, code.call, "ptr %context"
-    status, cursor, slot = f"ptr {call('ptr', 'TF_NewStatus')}", emit("alloca ptr"), emit("alloca ptr")
-    code.preamble[f'@misfit = private constant [{len(MISFIT) + 1} x i8] c"{MISFIT}\\00"'] = None
+class Context:
+    """The calls that a running operation makes to TensorFlow, as they are traced."""
 
-    def load(kind: str, array: str, k: object = 0) -> str:
-        return emit(f"load {kind}, ptr {emit(f'getelementptr {kind}, ptr {array}, i64 {k}')}")
+    def __init__(self, code: Code) -> None:
+        self.code, self.slot = code, code.emit("alloca ptr")
+        self.status = f"ptr {code.call('ptr', 'TF_NewStatus')}"
 
-    def store(pointer: str, array: str, k: object = 0) -> None:
-        code.lines.append(f"store ptr {pointer}, ptr {emit(f'getelementptr ptr, ptr {array}, i64 {k}')}")
+    def call(self, result: str, function: str, *arguments: str) -> str:
+        return self.code.call(result, function, "ptr %context", *arguments, self.status)
 
-    def skip(count: object) -> str:
-        """Moves on in the table, and returns where it was."""
-        here = load("ptr", cursor)
-        store(emit(f"getelementptr i64, ptr {here}, i64 {count}"), cursor)
-        return here
+    def int32(self, number: Index) -> str:
+        return f"i32 {self.code.emit(f'trunc i64 {number} to i32')}"
 
-    def read() -> str:
-        return load("i64", skip(1))
+    def input(self, k: Index) -> str:
+        self.call("void", "TF_GetInput", self.int32(k), f"ptr {self.slot}")
+        return f"ptr {self.code.emit(f'load ptr, ptr {self.slot}')}"
 
-    def int32(number: object) -> str:
-        return f"i32 {emit(f'trunc i64 {number} to i32')}"
+    def data(self, tensor: str) -> Words:
+        """TensorFlow holds the memory, so the handle can go."""
+        address = self.code.call("ptr", "TF_TensorData", tensor)
+        self.code.call("void", "TF_DeleteTensor", tensor)
+        return Words(self.code, address)
 
-    def get_input(k: object) -> str:
-        call("void", "TF_GetInput", context, int32(k), f"ptr {slot}", status)
-        return load("ptr", slot)
+    def fail_if(self, condition: str, message: str = "") -> None:
+        code = self.code
+        with code.when(condition):
+            if message:
+                code.preamble[f'@message = private constant [{len(message) + 1} x i8] c"{message}\\00"'] = (
+                    None
+                )
+                code.call(
+                    "void", "TF_SetStatus", self.status, f"i32 {tf.errors.INVALID_ARGUMENT}", "ptr @message"
+                )
+            self.call("void", "TF_OpKernelContext_Failure")
+            self.close()
+            code.lines.append("ret void")
+            code.label()
 
-    def data(tensor: str) -> str:
-        """TensorFlow holds the memory until the operation ends, so the handle can go."""
-        address = call("ptr", "TF_TensorData", f"ptr {tensor}")
-        call("void", "TF_DeleteTensor", f"ptr {tensor}")
-        return address
+    def close(self) -> None:
+        self.code.call("void", "TF_DeleteStatus", self.status)
 
-    def leave_if(condition: str, label: str) -> None:
-        code.lines.append(f"br i1 {emit(condition)}, label %{label}, {code.next_label()}")
-        code.label()
 
-    store(data(get_input(0)), cursor)
-    tensors, places, inputs = read(), read(), read()
-    starts, arrays = emit(f"alloca ptr, i64 {tensors}"), emit(f"alloca ptr, i64 {places}")
-    for k in code.range(
-        Position(code, inputs)
-    ):  # a static shape may be wrong, and the loops would not notice
-        tensor = get_input(k)
-        size = call("i64", "TF_TensorByteSize", f"ptr {tensor}")
-        store(data(tensor), starts, k)
-        leave_if(f"icmp ne i64 {size}, {read()}", "misfit")
-    for k in code.range(Position(code, emit(f"sub i64 {tensors}, {inputs}"))):
-        dtype, size, rank = read(), read(), read()
-        described = int32(k), int32(dtype), f"ptr {skip(rank)}", int32(rank), f"i64 {size}"
-        tensor = call("ptr", "TF_AllocateOutput", context, *described, status)
-        leave_if(f"icmp ne i32 {call('i32', 'TF_GetCode', status)}, 0", "failed")  # out of memory
-        store(data(tensor), starts, k + Position(code, inputs))
-    for _ in code.range(Position(code, read())):
-        function = load("ptr", skip(1))
-        for k in code.range(Position(code, read())):
-            start = load("ptr", starts, read())
-            store(emit(f"getelementptr i8, ptr {start}, i64 {read()}"), arrays, k)
-        after_workspace = emit(f"getelementptr ptr, ptr {arrays}, i64 1")
-        code.lines.append(f"call void {function}(ptr {after_workspace}, ptr {load('ptr', arrays)})")
-    code.lines += ["br label %done", "misfit:"]
-    call("void", "TF_SetStatus", status, f"i32 {tf.errors.INVALID_ARGUMENT}", "ptr @misfit")
-    code.lines += ["br label %failed", "failed:"]
-    call("void", "TF_OpKernelContext_Failure", context, status)
-    code.lines += ["br label %done", "done:"]
-    call("void", "TF_DeleteStatus", status)
+def allocate(code: Code, context: Context) -> None:
+    """Takes the table and the inputs. Its first output is the board, with the address of every tensor."""
+
+    def address(tensor: str) -> Position:
+        return Position(code, code.emit(f"ptrtoint ptr {context.data(tensor).start} to i64"))
+
+    table = context.data(context.input(0))
+    addresses = stack(code, table[TENSORS])
+    for k, dtype, size, shape in table.records(table[OUTPUTS], 3):
+        described = context.int32(dtype), table.address(shape + 1), context.int32(table[shape]), f"i64 {size}"
+        tensor = context.call("ptr", "TF_AllocateOutput", context.int32(k), *described)
+        context.fail_if(f"icmp ne i32 {code.call('i32', 'TF_GetCode', context.status)}, 0")  # out of memory
+        addresses[k] = address(f"ptr {tensor}")
+    for k, size in table.records(table[INPUTS], 1):  # the loops would not notice a wrong static shape
+        tensor = context.input(k + 1)
+        found = code.call("i64", "TF_TensorByteSize", tensor)
+        addresses[table[table[OUTPUTS]] + k] = address(tensor)
+        context.fail_if(f"icmp ne i64 {found}, {size}", MISFIT)
+    board, (_, size, _) = Words(code, code.pointer(addresses[0])), table.record(table[OUTPUTS], 3, 0)
+    code.call("ptr", "memset", f"ptr {board.start}", "i32 0", f"i64 {size}")
+    for k in code.range(table[TENSORS]):
+        board[k + ADDRESSES] = addresses[k]
+
+
+def work(code: Code, context: Context) -> None:
+    """Takes the table, [its core, n], the board, and other tensors, of which it hands on the first n."""
+    table, own, board = (context.data(context.input(k)) for k in range(3))
+    take_part(code, table, board, own[0])
+    for k in code.range(own[1]):
+        tensor = context.input(k + 3)
+        context.call("void", "TF_SetOutput", context.int32(k), tensor)
+        code.call("void", "TF_DeleteTensor", tensor)
+
+
+def instructions(kind: Callable, name: str) -> str:
+    code = Code()
+    kind(code, context := Context(code))
+    context.close()
+    return code.module(name, "ptr %kernel, ptr %context")
 
 
 @functools.cache
-def registered() -> str:
+def registered(kind: Callable) -> str:
     """The operation's name, which no other process knows: its tables hold addresses."""
-    name, code = f"Loops{uuid.uuid4().hex}", Code()
-    driver(code)
-    instructions = code.module(name, "ptr %kernel, ptr %context")
-    for function in set(re.findall(r"@(TF_\w+)", instructions)):
-        binding.add_symbol(function, ctypes.cast(TENSORFLOW[function], ctypes.c_void_p).value)
-    compute = compiler.COMPILER.submit(lambda: compiler.load(name, compiler.assembled(instructions))).result()
+    name = f"Loops{uuid.uuid4().hex}"
+    text = instructions(kind, name)
+    functions = {function: TENSORFLOW[function] for function in re.findall(r"@(TF_\w+)", text)}
+    for function, pointer in (functions | {"let_others_run": LET_OTHERS_RUN}).items():
+        binding.add_symbol(function, ctypes.cast(pointer, ctypes.c_void_p).value)
+    compute = compiler.COMPILER.submit(lambda: compiler.load(name, compiler.assembled(text))).result()
 
     definition = call_c("TF_NewOpDefinitionBuilder", name.encode())
     parts = {
-        "Attr": (b"Tin: list(type) >= 0", b"Tout: list(type)"),
-        "Input": (b"table: int64", b"inputs: Tin"),
-        "Output": (b"outputs: Tout",),
+        "Attr": (b"Tin: list(type)", b"Tout: list(type)"),
+        "Input": (b"x: Tin",),
+        "Output": (b"y: Tout",),
     }
     for part, entries in parts.items():
         for entry in entries:
             call_c(f"TF_OpDefinitionBuilderAdd{part}", definition, entry)
+    # Or TensorFlow would run it ahead of time on constant inputs, and keep addresses that are gone.
+    call_c("TF_OpDefinitionBuilderSetIsStateful", definition, ctypes.c_bool(kind is allocate))
     unknown = TENSORFLOW.TF_ShapeInferenceContextSetUnknownShape
     call_c("TF_OpDefinitionBuilderSetShapeInferenceFunction", definition, unknown)
     register("TF_RegisterOpDefinition", definition)

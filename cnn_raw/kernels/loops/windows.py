@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cnn_raw.kernels.loops.arrays import Array, padded, scratch
-from cnn_raw.kernels.loops.code import LANES, REGISTERS, Code, Index, Vector, largest_divisor
-from cnn_raw.kernels.loops.product import groups, panel_width, product
+from cnn_raw.kernels.loops.arrays import Array, scratch
+from cnn_raw.kernels.loops.code import LANES, PANELS, REGISTERS, ROWS, Code, Index, Vector, largest_divisor
+from cnn_raw.kernels.loops.product import count_panels, groups, pack, panel_width, product
 
 PACKED = 2**15  # elements of a filter that stay in the cache while the images pass by
 
@@ -31,8 +31,7 @@ def framed(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Array:
         for n in code.range(images):
             code.clear(frame.address((n, 0, 0, 0)), (top * sides[1] + left) * channels)
             for i in code.range(height):
-                to, row = frame.address((n, top + i, left, 0)), x.address((n, i, 0, 0))
-                code.call("ptr", "memcpy", f"ptr {to}", f"ptr {row}", f"i64 {4 * width * channels}")
+                code.copy(frame.address((n, top + i, left, 0)), x.address((n, i, 0, 0)), width * channels)
                 code.clear(frame.address((n, top + i, left + width, 0)), gap)
             code.clear(
                 frame.address((n, top + height, 0, 0)), (sides[0] + 1 - top - height) * frame.strides[1]
@@ -44,16 +43,17 @@ def windows(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
     """Row i of y = its windows, [column, u, v * channel], times w."""
     (high, wide, channels, filters), (down, across) = w.shape, sliding.strides
     (images, rows, columns, _), width, run = y.shape, panel_width(filters), wide * channels
-    frame, panels = (
-        framed(code, sliding, x, w, y),
-        largest_divisor(padded(filters) // width, PACKED / (high * run * width)),
+    frame, room = framed(code, sliding, x, w, y), PACKED / (high * run * width)
+    panels = largest_divisor(
+        count_panels(filters) // math.gcd(count_panels(filters), code.parts[PANELS]), room
     )
+    panels = panels if count_panels(filters) % code.parts[PANELS] == 0 else 1
     packed = scratch(code, panels, high, run, width)  # in the order in which the products read it
-    for first in code.range(filters, panels * width):
-        for u, v, c, p in code.grid(high, wide, channels, panels):
-            for k in range(0, width, LANES):
-                packed[p, u, v * channels + c, k] = w[u, v, c, first + p * width + k]
-        for n, i, p in code.grid(images, rows, panels):
+    for first in code.share(PANELS, filters, panels * width):
+        for p in code.range(panels):
+            pack(w, first + p * width, packed.part(p).reshaped(high, wide, channels, width))
+        for row, p in ((row, p) for row in code.share(ROWS, images * rows) for p in code.range(panels)):
+            n, i = divmod(row, rows)
             seen = frame.view(
                 (n, i * down, 0, 0), (columns, across * channels), (high, frame.strides[1]), (run, 1)
             )
@@ -67,7 +67,7 @@ def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, d
     (images, rows, columns, _), width, run = dy.shape, panel_width(filters), wide * channels
     frame, band = framed(code, sliding, x, dw, dy), largest_divisor(rows, 256 / columns)
     packed, sums = scratch(code, band, columns, width), scratch(code, high, run, width)
-    for panel in code.range(filters, width):
+    for panel in code.share(PANELS, filters, width):
         sums.clear()
         for n, b in code.grid(images, rows // band):
             for i, j in code.grid(band, columns):
@@ -90,9 +90,16 @@ def in_rows(x: Array, most: int) -> Array:
     return x.reshaped(pixels // length, 1, length, x.shape[-1])
 
 
-def pointwise(code: Code, _: None, x: Array, w: Array, y: Array) -> None:
-    """y = x @ w, along the last axis."""
-    windows(code, Sliding((1, 1), (0, 0)), in_rows(x, 128), w.reshaped(1, 1, *w.shape[-2:]), in_rows(y, 128))
+def pointwise(code: Code, transposed: bool, x: Array, w: Array, y: Array) -> None:
+    """y = x @ w, or x @ w.T, along the last axis."""
+    w, length = w.reshaped(1, 1, *w.shape[-2:]), min(math.prod(x.shape[:-1]) // code.parts[ROWS], 128)
+    windows(
+        code,
+        Sliding((1, 1), (0, 0)),
+        in_rows(x, length),
+        w.swapped() if transposed else w,
+        in_rows(y, length),
+    )
 
 
 def pointwise_filter_gradient(code: Code, _: None, x: Array, dy: Array, dw: Array) -> None:
@@ -116,7 +123,7 @@ def depthwise(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Non
 
     for n, i in code.grid(*y.shape[:2]):
         for group in groups(code, y.shape[2], min(max(REGISTERS - 1 - wide, 4), 14)):
-            for c in code.range(channels, LANES):
+            for c in code.share(PANELS, channels, LANES):
                 zeros = [code.constant(0)] * len(group)
                 totals = code.sums((high,), functools.partial(add, n, i, group[0], c), zeros)
                 for j, total in zip(group, totals, strict=True):
@@ -134,9 +141,11 @@ def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array,
             for t, (u, v) in zip(totals, taps, strict=True)
         ]
 
-    dw.clear()
+    for c in code.share(PANELS, channels, LANES):
+        for u, v in code.grid(high, wide):
+            dw[u, v, 0, c] = code.constant(0)
     for n in code.range(dy.shape[0]):
-        for c in code.range(channels, LANES):
+        for c in code.share(PANELS, channels, LANES):
             for group in groups(code, high, max((REGISTERS - 2) // wide, 1)):
                 taps = [(u, v) for u in group for v in range(wide)]
                 zeros = [code.constant(0)] * len(taps)
@@ -146,13 +155,12 @@ def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array,
 
 
 def windows_input_gradient(code: Code, sliding: Sliding, dy: Array, w: Array, dx: Array) -> None:
-    """dx is dy convolved with the filter turned round. w is [u, v, filter, channel], unless depthwise.
+    """dx is dy convolved with the filter turned round.
 
     Inputs that lie a stride apart meet the same taps, so each such phase is a convolution with no stride.
     """
-    turned, convolve = w.flipped(), windows if w.shape[2] == dy.shape[3] else depthwise
-    if turned.shape[0] < sliding.strides[0] or turned.shape[1] < sliding.strides[1]:
-        dx.clear()  # some inputs meet no tap
+    dense = w.shape[2] == dx.shape[3]
+    turned, convolve = (w.flipped().swapped(), windows) if dense else (w.flipped(), depthwise)
 
     def every(array: Array, axis: int, starts: list[int]) -> Array:
         """array[starts[0]::down, starts[1]::across], on `axis` and the next."""
@@ -166,3 +174,8 @@ def windows_input_gradient(code: Code, sliding: Sliding, dy: Array, w: Array, dx
         taps, inputs = every(turned, 0, first_taps.tolist()), every(dx, 1, list(phase))
         if 0 not in taps.shape + inputs.shape:
             convolve(code, Sliding((1, 1), tuple(before.tolist())), dy, taps, inputs)
+        elif 0 not in inputs.shape:  # these meet no tap
+            for row in code.share(ROWS, inputs.shape[0] * inputs.shape[1]):
+                for j in code.range(inputs.shape[2]):
+                    for c in code.share(PANELS, inputs.shape[3], LANES):
+                        inputs[(*divmod(row, inputs.shape[1]), j, c)] = code.constant(0)

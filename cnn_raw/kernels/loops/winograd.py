@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cnn_raw.kernels.loops.arrays import LINE, Array, padded, scratch, table
-from cnn_raw.kernels.loops.code import LANES, Code, Index
-from cnn_raw.kernels.loops.product import panel_width, product
+from cnn_raw.kernels.loops.code import LANES, PANELS, ROWS, Code, Index
+from cnn_raw.kernels.loops.product import pack, panel_width, product
 from cnn_raw.kernels.loops.transforms import back, forth, transforms, weighted
 
 
@@ -36,7 +36,8 @@ class Tiles:
             math.ceil(n / m) for n, m in zip(y.shape[1:3], tiling.tile, strict=True)
         )
         self.strips = y.shape[0] * self.in_image
-        self.in_block = math.ceil(self.strips / math.ceil(self.strips * self.in_strip / tiling.block))
+        blocks = math.ceil(self.strips * self.in_strip / tiling.block / code.parts[ROWS]) * code.parts[ROWS]
+        self.in_block = math.ceil(self.strips / blocks)
         self.block = self.in_block * self.in_strip  # tiles
 
     def transformed(self, channels: int) -> Array:
@@ -104,21 +105,21 @@ def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
     v, m, u = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
     q: Index
-    i: Index
     k: Index
-    packed = scratch(code, channels, high, wide, width)  # a panel of w, in the order in which it is read
+    packed = scratch(code, high * wide, channels, width)  # a panel of w
+    packed = packed.view(
+        (0, 0, 0), (high, wide * packed.strides[0]), (wide, packed.strides[0]), (channels, width), (width, 1)
+    )
     transform_inputs = tiles.transformer("inputs", x, v)
-    for first in code.range(tiles.strips, tiles.in_block):
+    for first in code.share(ROWS, tiles.strips, tiles.in_block):
         transform_inputs(first, 0)
-        for panel in code.range(filters, width):
-            for i, j, c in code.grid(high, wide, channels):
-                for k in range(0, width, LANES):
-                    packed[c, i, j, k] = w[i, j, c, panel + k]
+        for panel in code.share(PANELS, filters, width):
+            pack(w, panel, packed)
             for p in code.range(rows):
                 weights = [g.one(p, i) for i in range(high)]
                 for c in code.range(channels):
                     for k in code.range(width, LANES):
-                        taps = [[packed[c, i, j, k] for i in range(high)] for j in range(wide)]
+                        taps = [[packed[i, j, c, k] for i in range(high)] for j in range(wide)]
                         row = [weighted(weights, column) for column in taps]
                         for q, value in enumerate(forth(tiles.across.taps, row)):
                             u[q, c, k] = value
@@ -130,9 +131,9 @@ def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
 
 
 def winograd_input_gradient(code: Code, tiling: Tiling, dy: Array, w: Array, dx: Array) -> None:
-    """dx is dy convolved with the filter turned round. w is [u, v, filter, channel]."""
+    """dx is dy convolved with the filter turned round."""
     before = tuple(taps - 1 - zeros for taps, zeros in zip(w.shape, tiling.before, strict=False))
-    winograd(code, tiling._replace(before=before), dy, w.flipped(), dx)
+    winograd(code, tiling._replace(before=before), dy, w.flipped().swapped(), dx)
 
 
 def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw: Array) -> None:
@@ -141,14 +142,15 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
     (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
     v, z, du = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
     sums = scratch(code, padded(filters) // width, channels, high, wide, width)  # dw, a panel at a time
-    sums.clear()
+    for panel in code.share(PANELS, sums.shape[0]):
+        sums.part(panel).clear()
     transform_inputs, transform_slopes = (
         tiles.transformer("inputs", x, v),
         tiles.transformer("outputs", dy, z),
     )
     for first in code.range(tiles.strips, tiles.in_block):
         transform_inputs(first, 0)
-        for panel in code.range(sums.shape[0]):
+        for panel in code.share(PANELS, sums.shape[0]):
             transform_slopes(first, panel * width)
             for p in code.range(rows):
                 for q in code.range(columns):
@@ -162,6 +164,7 @@ def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw
                         row = back(tiles.across.taps, [du[q, c, k] for q in range(columns)])
                         for i, j in np.ndindex(high, wide):
                             sums[panel, c, i, j, k] += weights[i] * row[j]
-    for panel, c, down, across in code.grid(*sums.shape[:4]):
-        for k in range(0, width, LANES):
-            dw[down, across, c, panel * width + k] = sums[panel, c, down, across, k]
+    for panel in code.share(PANELS, sums.shape[0]):
+        for c, down, across in code.grid(*sums.shape[1:4]):
+            for k in range(0, width, LANES):
+                dw[down, across, c, panel * width + k] = sums[panel, c, down, across, k]

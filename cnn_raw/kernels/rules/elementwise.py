@@ -5,24 +5,11 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Kernel, Literal, Node, Plain
-from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, replay, static_shape, static_value
+from cnn_raw.kernels.graph.nodes import Kernel, Literal, Node, Plain, made_by_loops
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, replay, static_value
 from cnn_raw.kernels.loops.code import TYPES
 from cnn_raw.kernels.loops.functions import ANY_TYPE, FLOATS
 
-# These have no loop, but can still run on each core's share of the batch.
-OTHERS = (
-    "Atan",
-    "Cos",
-    "Div",
-    "FloorDiv",
-    "FloorMod",
-    "Sin",
-    "Softsign",
-    "SoftsignGrad",
-    "Xdivy",
-    "Xlogy",
-)
 # These only pick or move values, so their results need no rounding.
 EXACT = {
     "Abs", "BroadcastTo", "ExpandDims", "Fill", "Identity", "Max", "MaxPool", "Maximum", "Min", "Minimum",
@@ -41,11 +28,11 @@ def elementwise(op: tf.Operation, plan: Plan) -> Node:
     inputs, dtype = [plan[x] for x in op.inputs], held_as(op.outputs[0])
     if op.type == "BiasAdd" and op.get_attr("data_format") != b"NHWC":
         raise NoRule("its channels are not last")
-    if all(node.shape == () for node in inputs):
+    if all(node.shape == () and not made_by_loops(node) for node in inputs):
         return Plain(tuple(inputs), (), dtype, function=lambda *xs: replay(op, *xs)[0])
-    typed = all(held_as(x) in TYPES and 0 not in x.shape for x in (*op.inputs, *op.outputs))
-    if not typed or (op.type not in ANY_TYPE and inputs[0].dtype != "float32"):
-        return in_tensorflow(op, plan)
+    require_types(*op.inputs, *op.outputs)
+    if op.type not in ANY_TYPE and inputs[0].dtype != "float32":
+        raise NoRule(f"it has no loop for {inputs[0].dtype}")
     settings = (dtype,) if op.type == "Cast" else (op.get_attr("alpha"),) if "Leaky" in op.type else ()
     return plan.formula(op.type, *inputs, dtype=dtype, settings=settings)
 
@@ -61,24 +48,12 @@ def rounded(op: tf.Operation, result: Node, plan: Plan) -> Node:
     return plan.formula("Round16", result)
 
 
-def in_tensorflow(op: tf.Operation, plan: Plan) -> Node:
-    inputs, shape = [plan.exact(x) for x in op.inputs], static_shape(op.outputs[0])
-    if not plan.by_image(shape, *inputs):
-        raise NoRule("it has no loop")
-    return plan.on_shares(op, [plan.beside(node, shape) for node in inputs])
-
-
 def power(op: tf.Operation, plan: Plan) -> Node:
     """Small whole powers are products."""
     x, exponent = op.inputs
-    if held_as(x) == "float32" and exponent.shape.rank == 0 and plan[x].chunked:
-        try:
-            times = static_value(exponent)
-        except NoRule:
-            times = None
-        if times in (1, 2, 3, 4):
-            return functools.reduce(functools.partial(plan.formula, "Mul"), [plan[x]] * int(times))
-    return in_tensorflow(op, plan)
+    if held_as(x) != "float32" or x.shape.rank == 0 or (times := static_value(exponent)) not in (1, 2, 3, 4):
+        raise NoRule("only powers from 1 to 4 have loops")
+    return functools.reduce(functools.partial(plan.formula, "Mul"), [plan[x]] * int(times))
 
 
 def constant(op: tf.Operation, plan: Plan) -> Node:
@@ -111,7 +86,6 @@ def broadcast(op: tf.Operation, plan: Plan) -> Node:
 
 RULES = {
     **dict.fromkeys(ANY_TYPE.keys() - {"Identity"} | FLOATS.keys(), elementwise),
-    **dict.fromkeys(OTHERS, in_tensorflow),
     "Pow": power,
     **dict.fromkeys(("Const", "ZerosLike", "OnesLike"), constant),
     **dict.fromkeys(("Shape", "ShapeN", "Size", "Rank"), shapes),

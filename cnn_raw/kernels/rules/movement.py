@@ -1,14 +1,17 @@
 """Rules for operations that only move values within each image: reshapes, slices, transposes and padding."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Node
-from cnn_raw.kernels.graph.plan import NoRule, Plan, static_shape, static_value
+from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, made_by_loops
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape, static_value
+from cnn_raw.kernels.graph.spreading import Cost
+from cnn_raw.kernels.loops.elementwise import concatenation
 from cnn_raw.kernels.rules.elementwise import require_types
 
 
@@ -26,11 +29,14 @@ def unchanged(op: tf.Operation, plan: Plan) -> list[Node]:
     return [plan[x] for x in op.inputs]
 
 
-def images(x: tf.Tensor, plan: Plan) -> Node:
+def operand(x: tf.Tensor, plan: Plan) -> Node:
+    """In chunks, if it is images. What TensorFlow has computed, and is no image, stays with TensorFlow."""
     require_types(x)
-    if not plan.by_image(static_shape(x), plan[x]):
+    if plan.by_image(static_shape(x), plan[x]):
+        return plan.chunks(x)
+    if not made_by_loops(plan[x]):
         raise NoRule("it does not take images")
-    return plan.chunks(x)
+    return plan.whole(x)
 
 
 def index_of(op: tf.Operation) -> tuple:
@@ -49,7 +55,7 @@ def box(corner: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
 
 
 def select(op: tf.Operation, plan: Plan) -> Node:
-    x, setting = images(op.inputs[0], plan), static_value(op.inputs[1])
+    x, setting = operand(op.inputs[0], plan), static_value(op.inputs[1])
     if op.type == "Transpose":
         return plan.selected(x, lambda a: a.transpose(setting))
     if op.type == "ReverseV2":
@@ -60,7 +66,7 @@ def select(op: tf.Operation, plan: Plan) -> Node:
 
 def split(op: tf.Operation, plan: Plan) -> list[Node]:
     value, axis = op.inputs[::-1] if op.type == "Split" else op.inputs[::2]
-    x, axis = images(value, plan), static_value(axis)
+    x, axis = operand(value, plan), static_value(axis)
     ends = list(itertools.accumulate(y.shape[axis] for y in op.outputs))
     return [plan.selected(x, lambda a, k=k: np.split(a, ends, axis)[k]) for k in range(len(ends))]  # type: ignore[misc]
 
@@ -68,18 +74,20 @@ def split(op: tf.Operation, plan: Plan) -> list[Node]:
 def place(op: tf.Operation, plan: Plan) -> Node:
     shape = static_shape(op.outputs[0])
     if op.type == "StridedSliceGrad":
-        x, index, fill = images(op.inputs[4], plan), index_of(op), 0
+        x, index, fill = operand(op.inputs[4], plan), index_of(op), 0
     else:
-        x, fill = images(op.inputs[0], plan), static_value(op.inputs[2]) if op.type == "PadV2" else 0
+        x, fill = operand(op.inputs[0], plan), static_value(op.inputs[2]) if op.type == "PadV2" else 0
         index = box([before for before, _ in static_value(op.inputs[1])], x.shape)
     return plan.placed(x, shape, lambda a: a[index], fill)
 
 
 def concatenate(op: tf.Operation, plan: Plan) -> Node:
-    *parts, axis = op.inputs
-    if static_value(axis) % parts[0].shape.rank == 0:
-        raise NoRule("it moves values between images")
-    return plan.on_shares(op, [*(images(x, plan) for x in parts), plan.whole(axis)])
+    (*parts, axis), shape = op.inputs, static_shape(op.outputs[0])
+    axis = static_value(axis) % len(shape)
+    if held_as(parts[0]) != "float32" or not (axis and plan.by_image(shape, *(plan[x] for x in parts))):
+        raise NoRule("it does not join images of float32, each to its own")
+    inputs, cost = tuple(map(plan.chunks, parts)), Cost(math.prod(shape))
+    return Kernel(inputs, shape, "float32", Form.CHUNKS, loops=concatenation, settings=axis, cost=cost)
 
 
 RULES = {

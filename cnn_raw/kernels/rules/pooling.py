@@ -67,7 +67,7 @@ def max_pool(op: tf.Operation, plan: Plan) -> Node:
     x, y = op.inputs[0], op.outputs[0] if op.type == "MaxPool" else op.inputs[1]
     pool = Pool(op, static_shape(x), static_shape(y), plan)
     if math.prod(pool.size) > MOST_CANDIDATES:
-        return plan.on_shares(op, [plan.chunks(tensor) for tensor in op.inputs])
+        raise NoRule(f"its window has over {MOST_CANDIDATES} pixels")
     frame, integer = pool.framed(plan.chunks(x), -math.inf), functools.partial(plan.literal, dtype="int32")
     best, *others = (pool.at(frame, u, v) for u, v in np.ndindex(pool.size))
     winner = integer(0)

@@ -1,12 +1,20 @@
-"""The rule for matrix products along the channels of images. Those of dense layers are TensorFlow's."""
+"""The rule for matrix products: dense layers, 1x1 filters, and those of an optimizer."""
+
+import math
 
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Plain, Shape
+from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Shape
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape
+from cnn_raw.kernels.graph.spreading import Cost
+from cnn_raw.kernels.loops.arrays import padded
+from cnn_raw.kernels.loops.product import count_panels
 from cnn_raw.kernels.loops.windows import pointwise, pointwise_filter_gradient
 
 PIXELS = 256  # that share one read of the weights
+# What it costs, in multiplications, to put a weight in order; to add a copy of its gradient to the others;
+# and to fetch an input again.
+PACK, ADD, FETCH = 6, 20, 2
 
 
 def turned(op: tf.Operation) -> tuple[bool, ...]:
@@ -15,31 +23,43 @@ def turned(op: tf.Operation) -> tuple[bool, ...]:
     )
 
 
-def fewest_images(shape: Shape, plan: Plan) -> float:
-    return PIXELS * plan.batch / tf.TensorShape(shape[:-1]).num_elements()
-
-
-def along_channels(x: Node, other: Node, shape: Shape, plan: Plan) -> Node:
-    """x @ other for weights, or the weights' gradient if `other` is the output's."""
-    loops, form = (pointwise_filter_gradient, Form.SUMMED) if other.chunked else (pointwise, Form.CHUNKS)
-    return Kernel(
-        (x, other), shape, "float32", form, loops=loops, settings=None, fewest=fewest_images(x.shape, plan)
+def product_cost(pixels: int, depth: int, filters: int, images: int, *, summed: bool) -> Cost:
+    """Of [pixels, depth] times [depth, filters]; or, if `summed`, of the gradient of the latter."""
+    weights = depth * padded(filters)
+    return Cost(
+        work=pixels * weights,
+        weights=(ADD if summed else PACK) * weights,
+        images=FETCH * pixels * depth,
+        elements=pixels * (depth + filters),
+        fewest=PIXELS * images / pixels,
+        rows=1 if summed else math.ceil(pixels / images / 48),
+        panels=count_panels(filters),
     )
 
 
+def along_channels(x: Node, w: Node, shape: Shape, plan: Plan, *, transposed: bool = False) -> Node:
+    """x @ w, or x @ w.T"""
+    images, form = (plan.batch, Form.CHUNKS) if x.chunked else (1, Form.WHOLE)
+    cost = product_cost(math.prod(shape[:-1]), x.shape[-1], shape[-1], images, summed=False)
+    return Kernel((x, w), shape, "float32", form, loops=pointwise, settings=transposed, cost=cost)
+
+
+def along_pixels(x: Node, dy: Node, shape: Shape, plan: Plan) -> Node:
+    """x.T @ dy, which is the gradient of w in x @ w."""
+    images, form = (plan.batch, Form.SUMMED) if x.chunked else (1, Form.WHOLE)
+    cost = product_cost(math.prod(x.shape[:-1]), *shape[-2:], images, summed=True)
+    return Kernel((x, dy), shape, "float32", form, loops=pointwise_filter_gradient, settings=None, cost=cost)
+
+
 def matmul(op: tf.Operation, plan: Plan) -> Node:
-    (a, b), shape = op.inputs, static_shape(op.outputs[0])
-    by_pixel = a.shape[:-1].num_elements() > plan.batch and plan.by_image(static_shape(a), plan[a], plan[b])
-    if by_pixel and held_as(a) == "float32" and b.shape.rank == 2:
-        if not turned(op)[0]:
-            w = plan.whole(b)
-            w = Plain((w,), w.shape[::-1], w.dtype, function=tf.transpose) if turned(op)[1] else w
-            return along_channels(plan.chunks(a), w, shape, plan)
-        if a.shape.rank == 2 and not turned(op)[1]:
-            return along_channels(plan.chunks(a), plan.chunks(b), shape, plan)
-    if not (a.shape.rank == b.shape.rank > 2 and a.shape[0] == b.shape[0]):
-        raise NoRule("its first axis is not the batch")
-    return plan.on_shares(op, [plan.chunks(a), plan.chunks(b)])
+    (a, b), shape, (turn_a, turn_b) = op.inputs, static_shape(op.outputs[0]), turned(op)
+    if held_as(a) != "float32" or b.shape.rank != 2 or (turn_a and (turn_b or a.shape.rank > 2)):
+        raise NoRule("it is not float32 times one matrix")
+    by_image = plan.by_image(static_shape(a), plan[a], *[plan[b]] * turn_a)
+    form = plan.chunks if by_image else plan.whole
+    if turn_a:
+        return along_pixels(form(a), form(b), shape, plan)
+    return along_channels(form(a), plan.whole(b), shape, plan, transposed=turn_b)
 
 
 def summed_over_images(op: tf.Operation, axes: set[int], plan: Plan) -> Node | None:
@@ -49,7 +69,7 @@ def summed_over_images(op: tf.Operation, axes: set[int], plan: Plan) -> Node | N
     a, b = op.inputs
     if axes != set(range(a.shape.rank - 2)) or not a.shape.is_fully_defined() or a.shape[:-1] != b.shape[:-1]:
         return None
-    return along_channels(plan.chunks(a), plan.chunks(b), (a.shape[-1], b.shape[-1]), plan)
+    return along_pixels(plan.chunks(a), plan.chunks(b), (a.shape[-1], b.shape[-1]), plan)
 
 
 RULES = dict.fromkeys(("MatMul", "BatchMatMulV2"), matmul)

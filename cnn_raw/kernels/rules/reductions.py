@@ -1,23 +1,18 @@
 """Rules for sums, means and extremes, over the batch or within each image."""
 
-import functools
 import math
 
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Form, Node, Plain, Scatter
+from cnn_raw.kernels.graph.nodes import Form, Node, Scatter
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape, static_value
 from cnn_raw.kernels.loops.arrays import row_major
 from cnn_raw.kernels.rules import products
-from cnn_raw.kernels.rules.movement import images
+from cnn_raw.kernels.rules.movement import operand
 
-# The function that joins two values, what it starts from, and TensorFlow's reduction.
-KINDS = {
-    "Sum": ("AddV2", 0, tf.reduce_sum),
-    "Max": ("Maximum", -math.inf, tf.reduce_max),
-    "Min": ("Minimum", math.inf, tf.reduce_min),
-}
+# The function that joins two values, and what it starts from.
+KINDS = {"Sum": ("AddV2", 0), "Max": ("Maximum", -math.inf), "Min": ("Minimum", math.inf)}
 
 
 def axes_of(op: tf.Operation) -> set[int]:
@@ -49,7 +44,7 @@ def reduction(op: tf.Operation, plan: Plan) -> Node:
     else:
         axes = axes_of(op)
     total = products.summed_over_images(x.op, axes, plan) if op.type == "Sum" else None
-    total = total or reduced(images(x, plan), axes, op.type if op.type in KINDS else "Sum", plan)
+    total = total or reduced(operand(x, plan), axes, op.type if op.type in KINDS else "Sum", plan)
     if op.type == "Mean":
         total = plan.formula("RealDiv", total, plan.literal(x.shape.num_elements() // math.prod(shape)))
     return plan.reshaped(total, shape)
@@ -57,20 +52,19 @@ def reduction(op: tf.Operation, plan: Plan) -> Node:
 
 def reduced(x: Node, axes: set[int], kind: str, plan: Plan) -> Node:
     """Keeps the axes, with a length of 1. The last goes last, so that vectors run along it until then."""
-    combine, start, in_tensorflow = KINDS[kind]
-    axes = {axis for axis in axes if x.shape[axis] > 1}
-    last = {len(x.shape) - 1}
-    now = axes - (set() if kind == "Sum" else {0})
-    now = now - last or now
-    if not axes:
+    combine, start = KINDS[kind]
+    if not (axes := {axis for axis in axes if x.shape[axis] > 1}):
         return x
-    if not (now and x.chunked):
-        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-        function = functools.partial(in_tensorflow, axis=sorted(axes), keepdims=True)
-        return Plain((plan.recut(x, chunked=False),), shape, x.dtype, function=function)
+    if x.chunked:
+        now = axes - (set() if kind == "Sum" else {0})  # only a sum can be put together from chunks
+        now = now - {len(x.shape) - 1} or now
+    else:
+        now = axes - {0} if x.size > 64 * x.shape[0] else set()  # so that cores can share the first axis
+    if not now:
+        x, now = plan.recut(x, chunked=False), axes
     shape = tuple(1 if axis in now else size for axis, size in enumerate(x.shape))
     strides = tuple(0 if axis in now else stride for axis, stride in enumerate(row_major(shape)))
-    form = Form.SUMMED if 0 in now else Form.CHUNKS
+    form = Form.WHOLE if not x.chunked else Form.SUMMED if 0 in now else Form.CHUNKS
     part = plan.make(Scatter, (x,), shape, x.dtype, form, strides=strides, combine=combine, fill=start)
     return reduced(part, axes - now, kind, plan)
 
