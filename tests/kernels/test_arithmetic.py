@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from cnn_raw import kernels
 from cnn_raw.kernels import rewriting
-from cnn_raw.kernels.graph.schedule import Pass
+from cnn_raw.kernels.graph.schedule import each_step
 from cnn_raw.kernels.loops.functions import ANY_TYPE, FLOATS
 from cnn_raw.kernels.rules import convolution
 
@@ -171,8 +171,7 @@ def test_the_work_grows_with_the_graph_and_no_faster(step, rounds, capsys):
     def counted(x):
         traced = tf.function(slope(repeated), autograph=False).get_concrete_function(x)
         rewrite = rewriting.Rewrite(traced, (x,))
-        passes = [item for item in rewrite.order if isinstance(item, Pass)]
-        work = sum(len(step.inside) + len(step.reads) for item in passes for step in item.steps)
+        work = sum(len(step.inside) + len(step.reads) for step in each_step(rewrite.order) if step.looped)
         assert rounds < work < 4 * len(traced.graph.get_operations())
         return rewrite.function()()
 
@@ -182,14 +181,14 @@ def test_the_work_grows_with_the_graph_and_no_faster(step, rounds, capsys):
     )
 
 
-@pytest.mark.parametrize("part", ["__init__", "run_program"])
+@pytest.mark.parametrize("part", ["schedule", "emit"])
 def test_an_error_in_the_rewriter_runs_the_function_plain_and_once(part, monkeypatch, capsys):
     def step(x):
         return x * calls.assign_add(1)
 
     assert kernels.usable()
     calls = tf.Variable(1.0)
-    monkeypatch.setattr(rewriting.Emitter, part, lambda *_: 1 / 0)
+    monkeypatch.setattr(rewriting, part, lambda *_: 1 / 0)
     np.testing.assert_array_equal(fast(step, NOISE), 2 * NOISE)
     np.testing.assert_array_equal(fast(step, NOISE), 3 * NOISE)
     notes = capsys.readouterr().err

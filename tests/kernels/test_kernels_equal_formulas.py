@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import kernels, nn, optim
-from cnn_raw.kernels.graph import schedule
+from cnn_raw.kernels.graph import program, schedule, spreading
 from cnn_raw.kernels.loops import compiler
+from cnn_raw.kernels.rewriting import Rewrite
 from cnn_raw.kernels.rules import convolution, products
 
 TOLERANCE = 3e-4  # of the largest value
@@ -43,7 +44,7 @@ def assert_agree(function, arguments, *fired, plain=False):
     for a, b in zip(got, expected, strict=True):
         np.testing.assert_allclose(a, b, rtol=0, atol=TOLERANCE * np.abs(b).max())
     found = methods(function, arguments)
-    assert found >= set(fired) and bool(found & {"plain", "shared"}) == plain, found
+    assert found >= set(fired) and ("plain" in found) == plain, found
 
 
 def with_gradients(formula, *shapes):
@@ -73,7 +74,7 @@ def test_convolutions_of_random_shapes(seed):
 @pytest.mark.parametrize("taps", [(1, 3), (3, 2), (5, 3), (4, 4), (7, 7)])
 def test_filters_that_are_not_square_or_odd_or_small(taps):
     function = with_gradients(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), (6, 17, 12, 24), (*taps, 24, 20))
-    assert_agree(*function, *(["winograd", "winograd_filter_gradient"] if min(taps) > 1 else ["windows"]))
+    assert_agree(*function, *(["winograd", "winograd_gradients"] if min(taps) > 1 else ["windows"]))
 
 
 PADDING = [[0, 0], [3, 1], [0, 2], [0, 0]]
@@ -132,16 +133,23 @@ def test_bfloat16_gets_the_same_loops(name):
         assert got.dtype == tf.bfloat16
         assert np.linalg.norm(np.float32(got) - expected) < 0.02 * np.linalg.norm(expected)
     found = methods(exact, halves)
-    assert loops in found and not found & {"plain", "shared"}
+    assert loops in found and "plain" not in found
 
 
-def test_what_has_no_loop_still_runs_on_every_core():
+def test_what_has_no_loop_runs_between_the_loops():
     def formula(x, w):
         return tf.concat([tf.sin(x), tf.nn.depthwise_conv2d(x, w, [1] * 4, "SAME")], 3)
 
-    function = with_gradients(formula, (5, 6, 6, 4), (3, 3, 4, 2))
-    assert_agree(*function, "shared", plain=True)
-    assert "plain" not in methods(*function)
+    assert_agree(*with_gradients(formula, (5, 6, 6, 4), (3, 3, 4, 2)), "concatenation", plain=True)
+
+
+@pytest.mark.parametrize(("turn_a", "turn_b"), [(False, False), (True, False), (False, True)])
+def test_products_of_matrices_that_are_no_images(turn_a, turn_b):
+    def formula(x, a, b):
+        return tf.reduce_mean(x) * tf.matmul(a, b, turn_a, turn_b)
+
+    shapes = (37, 50)[:: -1 if turn_a else 1], (50, 21)[:: -1 if turn_b else 1]
+    assert_agree(*with_gradients(formula, (2, 3, 3, 4), *shapes), "pointwise", "pointwise_filter_gradient")
 
 
 def test_shapes_that_do_not_fit_are_refused():
@@ -169,7 +177,7 @@ def test_empty_images():
 @pytest.mark.parametrize("side", [8, 32])
 def test_the_largest_tiles_on_wide_positive_inputs(side):
     function, arguments = passes(nn.Conv2D(64), np.abs(noise(256 // side, side, side, 128)))
-    assert_agree(function, arguments, "winograd", "winograd_filter_gradient")
+    assert_agree(function, arguments, "winograd", "winograd_gradients")
 
 
 @pytest.mark.parametrize("seed", range(11))
@@ -263,15 +271,30 @@ def test_variables_change_in_the_order_written():
         np.testing.assert_allclose(a, b, rtol=0, atol=TOLERANCE * np.abs(b).max())
 
 
-@pytest.mark.parametrize("cores", [1, 2, 3, 16])
-def test_chunks_cover_the_batch_on_any_number_of_cores(cores, monkeypatch):
-    monkeypatch.setattr(schedule, "cores", lambda: cores)
-    for batch in (2, 7, 32, 97, 100):
-        shares = schedule.core_shares(batch)
-        chunks = [size for share in shares for size in schedule.chunk_sizes(share, 3)]
-        assert len(shares) == min(cores, batch) and max(shares) - min(shares) <= 1
-        assert sum(chunks) == batch and 0 < min(chunks) <= max(chunks) <= 7
-    assert_agree(*passes(nn.Sequential(conv(), nn.BatchNorm(), conv()), noise(4, 5, 5, 3)))
+@pytest.mark.parametrize(("cores", "batch"), [(1, 7), (2, 1), (3, 7), (16, 1), (16, 5), (64, 97)])
+def test_any_number_of_cores_gives_the_same_numbers_each_time(cores, batch, monkeypatch):
+    for module in (schedule, program, convolution):
+        monkeypatch.setattr(module, "cores", lambda: cores)
+    monkeypatch.setattr(spreading, "JOB", 1)  # so that even these small layers are cut into parts
+    layers = conv(48), nn.BatchNorm(), nn.DepthwiseConv2D(), conv(64), nn.AvgPool(), nn.LayerNorm()
+    network = nn.Sequential(*layers, conv(64, size=1, stride=2), nn.Flatten(), nn.Dense(80))
+    function, arguments = passes(network, noise(batch, 10, 11, 3))
+    assert_agree(function, arguments)
+    order = Rewrite(tf.function(function, autograph=False).get_concrete_function(*arguments), arguments).order
+    found = [one for item in order if isinstance(item, list) for passes in item for one in passes]
+    assert max(one.jobs for one in found) >= cores
+    assert any(one.by_image and one.parts != (1, 1) for one in found) == (cores > 1)
+    compiled = fast(function)
+    first = compiled(*arguments)
+    for _ in range(20):
+        assert all(map(np.array_equal, compiled(*arguments), first))
+
+
+def test_loops_on_constants_alone_are_not_run_ahead_of_time():
+    x = tf.constant(noise(2, 3, 3, 4), tf.float32)
+    function = fast(lambda _: tf.tanh(tf.constant(x.numpy()) + 1))
+    for _ in range(3):
+        np.testing.assert_allclose(function(x), np.tanh(x + 1), atol=1e-6)
 
 
 def test_a_second_model_like_the_first_compiles_nothing_and_keeps_its_own_weights():

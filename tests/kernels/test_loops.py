@@ -14,31 +14,31 @@ from cnn_raw.kernels.loops import compiler, transforms, windows, winograd
 from cnn_raw.kernels.loops.elementwise import Apply, Loop, Read, Write, elementwise
 from cnn_raw.kernels.loops.windows import Sliding
 from cnn_raw.kernels.loops.winograd import Tiling
+from cnn_raw.kernels.rules.convolution import DEPTHWISE, WINDOWS, WINOGRAD
 
-LOOPS = {
-    Sliding: (windows.windows, windows.windows_filter_gradient),
-    Tiling: (winograd.winograd, winograd.winograd_filter_gradient),
-}
 TOLERANCE = 3e-4  # of the largest value
 FENCE = 4096
 
 
-def call(loops, method, a, b, shape):
+def call(loops, method, inputs, shapes, parts):
     """A stray read, or one of workspace that was never written, gives a NaN. A stray write breaks a fence."""
-    code = compiler.compiled(compiler.Routine(loops, method, (a.shape, b.shape, shape))).result()
-    sizes = a.size, b.size, np.prod(shape), code.workspace // 4
+    routine = compiler.Routine(loops, method, (*(a.shape for a in inputs), *shapes), parts)
+    code = compiler.compiled(routine).result()
+    sizes = *map(np.prod, routine.shapes), code.workspace // 4
     memory = [np.full(size + 2 * FENCE, np.nan, np.float32) for size in sizes]
-    inside = [block[FENCE:-FENCE] for block in memory]
-    inside[0][:], inside[1][:] = a.ravel(), b.ravel()
-    *arrays, workspace = (array.ctypes.data for array in inside)
-    ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(code.address)(
-        (ctypes.c_void_p * 3)(*arrays), workspace
-    )
+    *arrays, workspace = (block[FENCE:-FENCE] for block in memory)
+    for array, given in zip(arrays, inputs, strict=False):
+        array[:] = given.ravel()
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(code.address)
+    addresses = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+    for part in reversed(range(np.prod(parts))):
+        workspace[:] = np.nan
+        function(addresses, workspace.ctypes.data, part)
     assert all(np.isnan(block[:FENCE]).all() and np.isnan(block[-FENCE:]).all() for block in memory)
-    return inside[2].reshape(shape)
+    return [array.reshape(shape) for array, shape in zip(arrays[len(inputs) :], shapes, strict=True)]
 
 
-def check(method, x, w, sides, depthwise=False):
+def check(method, x, w, sides, depthwise=False, parts=(1, 1)):
     (down, across), (rows, columns), (top, left) = getattr(method, "strides", (1, 1)), sides, method.before
     framed = np.pad(x, [(0, 0), (top, 10), (left, 10), (0, 0)])
     full = w * np.eye(w.shape[3]) if depthwise else w
@@ -49,20 +49,19 @@ def check(method, x, w, sides, depthwise=False):
         y = y + framed[seen] @ full[u, v]
         dx[seen] += dy @ full[u, v].T
         dw[u, v] = np.tensordot(framed[seen], dy, [(0, 1, 2)] * 2)
-    forward, for_filter = (
-        (windows.depthwise, windows.depthwise_filter_gradient) if depthwise else LOOPS[type(method)]
-    )
+    dx, dw = dx[:, top:-10, left:-10], dw.sum(2, keepdims=True, where=full != 0) if depthwise else dw
+    tiled, by_filters = isinstance(method, Tiling), (1, parts[1])
+    forward, for_input, for_filter = WINOGRAD if tiled else DEPTHWISE if depthwise else WINDOWS
     cases = [
-        (forward, method, x, w, y),
-        (for_filter, method, x, dy, dw.sum(2, keepdims=True, where=full != 0) if depthwise else dw),
+        (forward, (x, w), [y], parts),
+        (for_input, (dy, w), [dx], by_filters if tiled else parts),
+        (for_filter, (x, dy), [dw], by_filters),
+        *[(winograd.winograd_gradients, (dy, w, x), [dx, dw], by_filters)] * tiled,
     ]
-    for_input = (
-        winograd.winograd_input_gradient if isinstance(method, Tiling) else windows.windows_input_gradient
-    )
-    cases.append((for_input, method, dy, w if depthwise else w.swapaxes(2, 3), dx[:, top:-10, left:-10]))
-    for *arguments, expected in cases:
-        got = call(*arguments, expected.shape)
-        np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
+    for loops, inputs, results, cut in cases:
+        outputs = call(loops, method, inputs, [result.shape for result in results], cut)
+        for got, expected in zip(outputs, results, strict=True):
+            np.testing.assert_allclose(got, expected, rtol=0, atol=TOLERANCE * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -79,7 +78,8 @@ def test_random_shapes(seed):
     x, w = rng.normal(size=(rng.integers(1, 4), *size, channels)), rng.normal(size=(*taps, channels, filters))
     depthwise = seed % 6 == 2
     w = rng.normal(size=(*taps, 1, channels)) if depthwise else w
-    check(method, x, w, ((size + 2 * before - taps) // strides + 1).tolist(), depthwise)
+    parts = tuple(rng.choice([1, 1, 2, 3, 7], 2).tolist())
+    check(method, x, w, ((size + 2 * before - taps) // strides + 1).tolist(), depthwise, parts)
 
 
 @pytest.mark.parametrize("taps", range(2, transforms.MOST_POINTS))

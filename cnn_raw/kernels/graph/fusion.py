@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import Sequence
 
 from cnn_raw.kernels.graph.nodes import Formula, Kernel, Literal, Node, Scatter, View
 
@@ -103,11 +104,27 @@ class Fuser:
         elif not looped:
             if isinstance(node, Kernel):  # what they read is still in the cache
                 self.run_waiting(*self.waiting)
-            self.add(Step([node], {source: self.memory[source] for source in node.inputs}, [node]))
+            self.add(self.with_twin(node) or Step([node], self.stored(node.inputs), [node]))
         elif isinstance(node, Scatter) or node in self.kept:
             self.waiting[extent(node)].append(node)
             if len(self.waiting[extent(node)]) == MOST_WRITES:
                 self.run_waiting(extent(node))
+
+    def stored(self, nodes: Sequence[Node]) -> dict[Node, Node]:
+        return {node: self.memory[node] for node in nodes}
+
+    def with_twin(self, node: Node) -> Step | None:
+        """One step in place of two, if the twin's is of this level and nothing has read its result yet."""
+        if not (isinstance(node, Kernel) and node.twin):
+            return None
+        twin, both = node.twin
+        for step in reversed(self.steps):
+            if twin in step.reads.values():
+                break
+            if step.results == [twin]:
+                self.steps.remove(step)
+                return Step([both, node], self.stored(both.inputs), [twin, node], [twin])
+        return None
 
     def store(self, node: Node) -> None:
         if node in self.memory:

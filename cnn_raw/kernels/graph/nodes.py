@@ -100,6 +100,7 @@ class Kernel(Node):
     loops: Callable
     settings: Any
     cost: Cost
+    twin: "tuple[Kernel, Kernel] | None" = None  # an earlier kernel, and one that writes its result and this
 
 
 def made_by_loops(node: Node) -> bool:

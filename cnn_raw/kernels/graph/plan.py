@@ -44,13 +44,14 @@ def as_traced(value: tf.Tensor, traced: tf.Tensor) -> tf.Tensor:
     return tf.cast(value, tf.bfloat16) if traced.dtype == tf.bfloat16 else value
 
 
+def attributes(op: tf.Operation) -> dict[str, Any]:
+    return {key: value for key, value in op.node_def.attr.items() if key not in ("_class", "_output_shapes")}
+
+
 def replay(op: tf.Operation, *inputs: tf.Tensor) -> list[tf.Tensor]:
     """The same operation on other inputs, in the graph that is being built."""
-    attributes = {
-        key: value for key, value in op.node_def.attr.items() if key not in ("_class", "_output_shapes")
-    }
     given, dtypes = list(map(as_traced, inputs, op.inputs)), [output.dtype for output in op.outputs]
-    new = tf.compat.v1.get_default_graph().create_op(op.type, given, dtypes, attrs=attributes)
+    new = tf.compat.v1.get_default_graph().create_op(op.type, given, dtypes, attrs=attributes(op))
     return list(map(as_held, new.outputs))
 
 

@@ -22,7 +22,7 @@ def routine(step: Step, images: int, batch: int, parts: tuple[int, int]) -> Rout
     """The step, for a chunk of so many images."""
     first = step.results[0]
     if isinstance(first, Kernel):
-        shapes = tuple(node.part(images, batch) for node in (*first.inputs, first))
+        shapes = tuple(node.part(images, batch) for node in (*first.inputs, *step.results))
         return Routine(first.loops, first.settings, shapes, parts)
     shape = domain(first).part(images, batch)
     values: list[Read | Number | Apply] = []
@@ -118,21 +118,28 @@ class Program:
     def jobs(self, clock: Clock | None) -> list[list[Job]]:
         """Those of each round. A group of images stays with one core, and other jobs go to each in turn."""
         rounds, turns = [list[Job]() for _ in self.segment], itertools.cycle(range(self.cores))
+        direction = 1
         for one, number in self.passes.items():
-            calls, starts = self.calls(one, clock), itertools.accumulate(map(sum, one.chunks), initial=0)
-            for group, (sizes, start) in enumerate(zip(one.chunks, starts, strict=False)):
-                firsts = itertools.accumulate(sizes, initial=start)
-                chunks = [(at, calls[n, at > start]) for n, at in zip(sizes, firsts, strict=False)]
-                for part in range(parts := math.prod(one.parts)):
-                    k = group * parts + part
+            # Each pass starts with the images that the last one ended with, which are still in the cache.
+            direction *= -1 if one.by_image else 1
+            calls, parts = self.calls(one, clock), math.prod(one.parts)
+            firsts = itertools.accumulate(itertools.chain(*one.chunks), initial=0)
+            jobs = []
+            for group, sizes in enumerate(one.chunks):
+                ordered = [(images, next(firsts)) for images in sizes][::direction]
+                chunks = [(first, calls[images, k > 0]) for k, (images, first) in enumerate(ordered)]
+                for k in range(group * parts, (group + 1) * parts):
                     core = k * self.cores // one.jobs if one.by_image else next(turns)
-                    rounds[number].append(Job(core, k, group, part, chunks))
+                    jobs.append(Job(core, k, group, k % parts, chunks))
+            rounds[number] += jobs[::direction]
         return rounds
 
     def calls(self, one: Pass, clock: Clock | None) -> dict[tuple[int, bool], list[Call]]:
         """Those that take a chunk through the pass, by its size and whether another chunk came before it."""
         steps, largest = {step: k for k, step in enumerate(one.steps)}, max(map(max, one.chunks))
-        kinds = {(images, k > 0) for sizes in one.chunks for k, images in enumerate(sizes)}
+        kinds = {
+            (images, later) for sizes in one.chunks for images in sizes for later in (False, len(sizes) > 1)
+        }
         lives = {}
         for step, k in steps.items():
             for node, owner in zip(step.results, step.writes, strict=True):

@@ -16,9 +16,12 @@ from typing import TypeAlias
 from cnn_raw.kernels.graph.fusion import Fuser, Step, domain, worth_keeping
 from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Node, Plain, Scatter, View, made_by_loops
 from cnn_raw.kernels.graph.spreading import Cost, Split, best_split, even_parts
+from cnn_raw.kernels.loops.code import largest_divisor
 from cnn_raw.startup import cores
 
-CACHED = 2**16  # elements of one step's arrays that stay in the cache until the next step
+CACHED = 2**17  # elements of one step's arrays that stay in the cache until the next step
+
+MOST_GROUPS = 32
 TOUCH = 8  # what it costs to read or write an element, in multiplications
 
 
@@ -142,7 +145,20 @@ def passes(steps: list[Step], batch: int) -> list[Pass]:
         fewest, room, most = max(fewest, needs), min(room, fits), min(most, allows)
         found[-1].steps.append(step)
         found[-1].chunks = [chunk_sizes(share, max(fewest, room)) for share in shares]
+    for one in found:
+        one.chunks = in_smaller_groups(one)
     return found
+
+
+def in_smaller_groups(one: Pass) -> list[list[int]]:
+    """With several jobs for each, cores even out their loads. But each job has its own copy of every sum."""
+    summed = sum(owner.size for step in one.steps for owner in step.writes if owner.form is Form.SUMMED)
+    most = min(MOST_GROUPS, 2 * CACHED / max(summed, 1)) // len(one.chunks)
+    groups = []
+    for sizes in one.chunks:
+        each = len(sizes) // largest_divisor(len(sizes), most)
+        groups += [sizes[k : k + each] for k in range(0, len(sizes), each)]
+    return groups
 
 
 @functools.cache

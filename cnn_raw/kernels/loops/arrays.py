@@ -117,6 +117,13 @@ def scratch(code: Code, *shape: int) -> Array:
     return array
 
 
+def row_of_zeros(images: Array) -> Array:
+    """For `images.row` to read, above and below the images."""
+    zeros = scratch(images.code, 1, *images.shape[2:])
+    zeros.clear()
+    return zeros
+
+
 def table(code: Code, values: np.ndarray) -> Array:
     name, numbers = f"@table{len(code.preamble)}", values.astype(np.float32).view(np.int32).ravel()
     listed = ", ".join(f"i32 {number}" for number in numbers)

@@ -175,6 +175,9 @@ class Code:
     def clear(self, address: str, floats: int) -> None:
         self.call("ptr", "memset", f"ptr {address}", "i32 0", f"i64 {4 * floats}")
 
+    def prefetch(self, address: str) -> None:
+        self.call("void", "llvm.prefetch.p0", f"ptr {address}", "i32 0", "i32 3", "i32 1")
+
     def copy(self, to: str, source: str, floats: int) -> None:
         self.call("ptr", "memcpy", f"ptr {to}", f"ptr {source}", f"i64 {4 * floats}")
 

@@ -10,7 +10,7 @@ from cnn_raw.kernels.loops.arrays import Array
 from cnn_raw.kernels.loops.code import LANES, ROWS, Code, Index, Vector, largest_divisor
 from cnn_raw.kernels.loops.functions import FUNCTIONS
 
-BLOCK = 2**12  # elements whose sums stay in registers. Summing by blocks also rounds less
+BLOCK = 2**10  # elements whose sums stay in registers. Summing by blocks also rounds less
 
 
 class Read(NamedTuple):
@@ -67,17 +67,26 @@ def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
     *outer, rows, columns = sizes
     reduced = [t.strides for t, write in zip(targets, loop.writes, strict=True) if write.combine]
     down = any(s[-2] == 0 for s in reduced) and all(s[-1] for s in reduced)
-    height = largest_divisor(rows, max(BLOCK // columns, 16)) if down else 1
+    height = largest_divisor(rows, max(BLOCK // columns, 8)) if down else 1
     held = [k for k, w in enumerate(loop.writes) if w.combine and targets[k].strides[-2 if down else -1] == 0]
 
     def step(corner: tuple[Index, ...], lanes: int, totals: list[Vector], k: Index) -> list[Vector]:
         *place, i, j = corner
-        index = (*place, i + k, j) if down else (*place, i, j + k * lanes)
-        values, before = evaluate(code, loop, sources, index, lanes), dict(zip(held, totals, strict=True))
-        for n, write in enumerate(loop.writes):
-            if n not in before:
-                put(targets[n], index, values[write.value], write.combine)
-        return [FUNCTIONS[str(loop.writes[n].combine)](before[n], values[loop.writes[n].value]) for n in held]
+        i, j, before, after = i + k * down, j + k * (0 if down else lanes), iter(totals), []
+        for view in (
+            views if down else ()
+        ):  # the processor cannot foresee this walk, so ask for the next block
+            if all(view.strides[-2:]):
+                code.prefetch(view.address((*place, i + height, j)))
+        for start, width in registers(lanes):
+            index = *place, i, j + start
+            values = evaluate(code, loop, sources, index, width)
+            for n, write in enumerate(loop.writes):
+                if n in held:
+                    after.append(FUNCTIONS[str(write.combine)](next(before), values[write.value]))
+                else:
+                    put(targets[n], index, values[write.value], write.combine)
+        return after
 
     vectorized = all(view.strides[-1] in (0, 1) for view in views)
     shared, *inner = *outer, rows // height
@@ -85,12 +94,18 @@ def elementwise(code: Code, loop: Loop, *arrays: Array) -> None:
         for first, count, lanes in spans(columns) if vectorized else [(0, columns, 1)]:
             for j in code.range(count if down else 1):
                 corner = *place, block * height, first + j * lanes
-                totals = [code.constant(float(loop.writes[n].fill or 0), lanes=lanes) for n in held]
+                sums = [(start, width, n) for start, width in registers(lanes) for n in held]
+                totals = [code.constant(float(loop.writes[n].fill or 0), lanes=width) for _, width, n in sums]
                 totals = code.sums(
                     (height if down else count,), functools.partial(step, corner, lanes), totals
                 )
-                for n, total in zip(held, totals, strict=True):
-                    put(targets[n], corner, total, loop.writes[n].combine)
+                for (start, _, n), total in zip(sums, totals, strict=True):
+                    put(targets[n], (*corner[:-1], corner[-1] + start), total, loop.writes[n].combine)
+
+
+def registers(lanes: int) -> list[tuple[int, int]]:
+    """The first lane and the width of each. LLVM makes slow code of comparisons that are wider than one."""
+    return [(start, min(LANES, lanes - start)) for start in range(0, lanes, LANES)]
 
 
 def fill(rows: Array, value: float) -> None:

@@ -1,14 +1,13 @@
-"""Winograd's convolution and its filter gradient, on a block of tiles at a time, which stays in the cache."""
+"""Winograd's convolution and its gradients, on a block of tiles at a time, which stays in the cache."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from cnn_raw.kernels.loops.arrays import LINE, Array, padded, scratch, table
-from cnn_raw.kernels.loops.code import LANES, PANELS, ROWS, Code, Index
-from cnn_raw.kernels.loops.product import pack, panel_width, product
+from cnn_raw.kernels.loops.arrays import LINE, Array, padded, row_of_zeros, scratch, table
+from cnn_raw.kernels.loops.code import LANES, PANELS, ROWS, Code, Index, Vector
+from cnn_raw.kernels.loops.product import count_panels, pack, panel_width, product
 from cnn_raw.kernels.loops.transforms import back, forth, transforms, weighted
 
 
@@ -61,9 +60,8 @@ class Tiles:
         """Sets result[:, t] = M @ tile t @ M.T. M is B for "inputs", and A for "outputs"."""
         code, down, across = self.code, getattr(self.down, side), getattr(self.across, side)
         above, left = self.tiling.before if side == "inputs" else (0, 0)
-        half, zeros = self.halfway(result.shape[-1]), scratch(code, 1, *images.shape[2:])
+        half, zeros = self.halfway(result.shape[-1]), row_of_zeros(images)
         half.clear()  # its margins stay zero
-        zeros.clear()
         columns = range(max(-left, 0), min(images.shape[2], half.shape[1] - left))
 
         def transform(first_strip: Index, channel: Index) -> None:
@@ -80,91 +78,156 @@ class Tiles:
 
         return transform
 
-    def restore(self, products: Array, first_strip: Index, channel: Index, y: Array) -> None:
-        """Tile t of y = A.T @ products[:, t] @ A, from `channel` on."""
-        code, (high, wide), vectors = self.code, self.tiling.tile, products.shape[-1] // LANES
-        half, spare = self.halfway(products.shape[-1]), scratch(code, 1, *y.shape[2:])
-        for t, n, top in self.each_strip(first_strip):
-            for p, k, c in code.grid(self.points[0], self.in_strip, vectors):
-                row = [products[p * self.points[1] + q, t + k, c * LANES] for q in range(self.points[1])]
-                for j, value in enumerate(back(self.across.outputs, row)):
-                    half[p, k * wide + j, c * LANES] = value
-            rows = [y.row(n, top + i, spare) for i in range(high)]
-            for x, c in code.grid(y.shape[2], vectors):
-                column = [half[p, x, c * LANES] for p in range(self.points[0])]
-                for target, value in zip(rows, back(self.down.outputs, column), strict=True):
-                    target[x, channel + c * LANES] = value
+    def restorer(self, side: str, products: Array, y: Array) -> Callable[[Index, Index], None]:
+        """Sets tile t of y = M.T @ products[:, t] @ M. Tiles of "inputs" overlap, and are added up there."""
+        code, down, across = self.code, getattr(self.down, side), getattr(self.across, side)
+        (high, wide), vectors = self.tiling.tile, products.shape[-1] // LANES
+        above, left = self.tiling.before if side == "inputs" else (0, 0)
+        half, spare, zeros = self.halfway(products.shape[-1]), row_of_zeros(y), row_of_zeros(y)
+
+        def restore(first_strip: Index, channel: Index) -> None:
+            for t, n, top in self.each_strip(first_strip):
+                for p, j, c in code.grid(len(down), across.shape[1] - wide, vectors):
+                    half[p, j, c * LANES] = code.constant(0)
+                for p, k, c in code.grid(len(down), self.in_strip, vectors):
+                    row = [products[p * len(across) + q, t + k, c * LANES] for q in range(len(across))]
+                    for j, value in enumerate(back(across, row)):
+                        place = p, k * wide + j, c * LANES
+                        half[place] = value + half[place] if j < across.shape[1] - wide else value
+                rows = [y.row(n, top + (i - above), spare) for i in range(down.shape[1])]
+                # The strip before this one has left its share in the first rows, unless there is none.
+                image = n + code.least(top, 1) * -y.shape[0] + y.shape[0]
+                earlier = [y.row(image, top + (i - above), zeros) for i in range(down.shape[1] - high)]
+                for x, c in code.grid(y.shape[2], vectors):
+                    place = x, channel + c * LANES
+                    column = [half[p, x + left, c * LANES] for p in range(len(down))]
+                    for i, value in enumerate(back(down, column)):
+                        rows[i][place] = value + earlier[i][place] if i < len(earlier) else value
+
+        return restore
+
+
+class Product:
+    """result = after.T @ (the sum over channels of (G @ w @ G.T) * tiles) @ after, for a panel of filters.
+
+    The transformed filter would overflow the cache, so each block makes it anew, a row of points at a time.
+    """
+
+    def __init__(self, tiles: Tiles, after: str, w: Array, result: Array) -> None:
+        (high, wide, channels, filters), code = w.shape, tiles.code
+        self.tiles, self.w, width = tiles, w, panel_width(filters)
+        room = scratch(code, high * wide, channels, width)
+        taps = (high, wide * room.strides[0]), (wide, room.strides[0])
+        self.packed = room.view((0, 0, 0), *taps, (channels, width), (width, 1))
+        self.row, self.products = scratch(code, tiles.points[1], channels, width), tiles.transformed(width)
+        self.restore = tiles.restorer(after, self.products, result)
+
+    def transform_filter(self, weights: list[Vector]) -> None:
+        """`weights` is a row of G."""
+        code, (high, wide, channels, width) = self.tiles.code, self.packed.shape
+        for c, k in code.grid(channels, width // LANES):
+            taps = [[self.packed[i, j, c, k * LANES] for i in range(high)] for j in range(wide)]
+            for q, value in enumerate(forth(self.tiles.across.taps, [weighted(weights, t) for t in taps])):
+                self.row[q, c, k * LANES] = value
+
+    def multiply(self, at_point: Array, point: Index, q: Index) -> None:
+        for t, k, total in product(at_point, self.row.part(q)):
+            self.products[point, t, k] = total
+
+
+class FilterGradient:
+    """dw = G.T @ (the sum over tiles of (B @ x @ B.T) * (A @ dy @ A.T)) @ G, for a panel of x's channels."""
+
+    def __init__(self, tiles: Tiles, x: Array, dw: Array) -> None:
+        (high, wide, channels, filters), code = dw.shape, tiles.code
+        self.tiles, self.dw, self.width = tiles, dw, panel_width(channels)
+        self.inputs, self.row = (
+            tiles.transformed(self.width),
+            scratch(code, tiles.points[1], self.width, padded(filters)),
+        )
+        self.transform_inputs = tiles.transformer("inputs", x, self.inputs)
+        self.sums = scratch(
+            code, count_panels(channels), self.width, padded(filters) // LANES, high, wide, LANES
+        )
+        for panel in code.share(PANELS, count_panels(channels)):
+            self.sums.part(panel).clear()
+
+    def multiply(self, slopes: Array, point: Index, q: Index) -> None:
+        (count, filters), width = slopes.shape, panel_width(self.dw.shape[3])
+        for first in self.tiles.code.range(filters, width):
+            some = slopes.view((0, first), (count, slopes.strides[0]), (width, 1))
+            for c, k, total in product(self.inputs.part(point).swapped(), some):
+                self.row[q, c, first + k] = total
+
+    def add_row(self, panel: Index, weights: list[Vector]) -> None:
+        for c, k in self.tiles.code.grid(*self.sums.shape[1:3]):
+            row = back(self.tiles.across.taps, [self.row[q, c, k * LANES] for q in range(self.row.shape[0])])
+            for (i, weight), (j, value) in itertools.product(enumerate(weights), enumerate(row)):
+                self.sums[panel, c, k, i, j, 0] += weight * value
+
+    def write(self) -> None:
+        code, (high, wide, channels, _) = self.tiles.code, self.dw.shape
+        for panel in code.share(PANELS, self.sums.shape[0]):
+            for c in code.range(code.least(channels + panel * -self.width, self.width)):
+                for i, j, k in code.grid(high, wide, self.sums.shape[2]):
+                    self.dw[i, j, panel * self.width + c, k * LANES] = self.sums[panel, c, k, i, j, 0]
+
+
+def through_blocks(
+    tiles: Tiles,
+    side: str,
+    images: Array,
+    filters: int,
+    result: Product | None,
+    dw: FilterGradient | None = None,
+) -> None:
+    """Transforms a block of the images, and takes it through either product, or both, a panel at a time."""
+    code, (rows, columns), transformed = tiles.code, tiles.points, tiles.transformed(images.shape[3])
+    transform, g = tiles.transformer(side, images, transformed), table(code, tiles.down.taps)
+    for first in code.share(ROWS, tiles.strips, tiles.in_block):
+        transform(first, 0)
+        for panel in code.share(PANELS, count_panels(filters)):
+            channel = panel * panel_width(filters)
+            if result:
+                pack(result.w, channel, result.packed)
+            if dw:
+                dw.transform_inputs(first, channel)
+            for p in code.range(rows):
+                weights = [g.one(p, i) for i in range(g.shape[1])]
+                if result:
+                    result.transform_filter(weights)
+                for q in code.range(columns):
+                    for user in filter(None, (result, dw)):
+                        user.multiply(transformed.part(p * columns + q), p * columns + q, q)
+                if dw:
+                    dw.add_row(panel, weights)
+            if result:
+                result.restore(first, channel)
+    if dw:
+        dw.write()
 
 
 def winograd(code: Code, tiling: Tiling, x: Array, w: Array, y: Array) -> None:
-    """y = A.T @ (the sum over channels of (G @ w @ G.T) * (B @ x @ B.T)) @ A.
-
-    The transformed filter u would overflow the cache, so each block makes it anew, a row of points at a time.
-    """
-    tiles, (high, wide, channels, filters) = Tiles(code, tiling, w, y), w.shape
-    (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
-    v, m, u = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
-    q: Index
-    k: Index
-    packed = scratch(code, high * wide, channels, width)  # a panel of w
-    packed = packed.view(
-        (0, 0, 0), (high, wide * packed.strides[0]), (wide, packed.strides[0]), (channels, width), (width, 1)
-    )
-    transform_inputs = tiles.transformer("inputs", x, v)
-    for first in code.share(ROWS, tiles.strips, tiles.in_block):
-        transform_inputs(first, 0)
-        for panel in code.share(PANELS, filters, width):
-            pack(w, panel, packed)
-            for p in code.range(rows):
-                weights = [g.one(p, i) for i in range(high)]
-                for c in code.range(channels):
-                    for k in code.range(width, LANES):
-                        taps = [[packed[i, j, c, k] for i in range(high)] for j in range(wide)]
-                        row = [weighted(weights, column) for column in taps]
-                        for q, value in enumerate(forth(tiles.across.taps, row)):
-                            u[q, c, k] = value
-                for q in code.range(columns):
-                    point = p * columns + q
-                    for t, k, total in product(v.part(point), u.part(q)):
-                        m[point, t, k] = total
-            tiles.restore(m, first, panel, y)
+    """y = A.T @ (the sum over channels of (G @ w @ G.T) * (B @ x @ B.T)) @ A."""
+    tiles = Tiles(code, tiling, w, y)
+    through_blocks(tiles, "inputs", x, y.shape[3], Product(tiles, "outputs", w, y))
 
 
 def winograd_input_gradient(code: Code, tiling: Tiling, dy: Array, w: Array, dx: Array) -> None:
-    """dx is dy convolved with the filter turned round."""
-    before = tuple(taps - 1 - zeros for taps, zeros in zip(w.shape, tiling.before, strict=False))
-    winograd(code, tiling._replace(before=before), dy, w.flipped().swapped(), dx)
+    """dx = B.T @ (the sum over filters of (G @ w @ G.T) * (A @ dy @ A.T)) @ B."""
+    tiles = Tiles(code, tiling, w, dy)
+    through_blocks(tiles, "outputs", dy, dx.shape[3], Product(tiles, "inputs", w.swapped(), dx))
 
 
 def winograd_filter_gradient(code: Code, tiling: Tiling, x: Array, dy: Array, dw: Array) -> None:
-    """dw = G.T @ (the sum over tiles of (B @ x @ B.T) * (A @ dy @ A.T)) @ G."""
-    tiles, (high, wide, channels, filters) = Tiles(code, tiling, dw, dy), dw.shape
-    (rows, columns), width, g = tiles.points, panel_width(filters), table(code, tiles.down.taps)
-    v, z, du = tiles.transformed(channels), tiles.transformed(width), scratch(code, columns, channels, width)
-    sums = scratch(code, padded(filters) // width, channels, high, wide, width)  # dw, a panel at a time
-    for panel in code.share(PANELS, sums.shape[0]):
-        sums.part(panel).clear()
-    transform_inputs, transform_slopes = (
-        tiles.transformer("inputs", x, v),
-        tiles.transformer("outputs", dy, z),
-    )
-    for first in code.range(tiles.strips, tiles.in_block):
-        transform_inputs(first, 0)
-        for panel in code.share(PANELS, sums.shape[0]):
-            transform_slopes(first, panel * width)
-            for p in code.range(rows):
-                for q in code.range(columns):
-                    point = p * columns + q
-                    by_channel = v.view((point, 0, 0), (channels, 1), (tiles.block, v.strides[1]))
-                    for c, k, total in product(by_channel, z.part(point)):
-                        du[q, c, k] = total
-                weights = [g.one(p, i) for i in range(high)]
-                for c in code.range(channels):
-                    for k in code.range(width, LANES):
-                        row = back(tiles.across.taps, [du[q, c, k] for q in range(columns)])
-                        for i, j in np.ndindex(high, wide):
-                            sums[panel, c, i, j, k] += weights[i] * row[j]
-    for panel in code.share(PANELS, sums.shape[0]):
-        for c, down, across in code.grid(*sums.shape[1:4]):
-            for k in range(0, width, LANES):
-                dw[down, across, c, panel * width + k] = sums[panel, c, down, across, k]
+    tiles = Tiles(code, tiling, dw, dy)
+    through_blocks(tiles, "outputs", dy, x.shape[3], None, FilterGradient(tiles, x, dw))
+
+
+def winograd_gradients(
+    code: Code, tiling: Tiling, dy: Array, w: Array, x: Array, dx: Array, dw: Array
+) -> None:
+    """Both, from one transform of dy."""
+    tiles = Tiles(code, tiling, w, dy)
+    both = Product(tiles, "inputs", w.swapped(), dx), FilterGradient(tiles, x, dw)
+    through_blocks(tiles, "outputs", dy, x.shape[3], *both)

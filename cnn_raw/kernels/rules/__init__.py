@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Node, Plain
-from cnn_raw.kernels.graph.plan import NoRule, Plan, as_held, held_as, replay, static_shape
+from cnn_raw.kernels.graph.plan import NoRule, Plan, as_held, attributes, held_as, replay, static_shape
 from cnn_raw.kernels.rules import convolution, elementwise, movement, pooling, products, reductions
 
 RULES: dict[str, Callable] = {
@@ -31,6 +31,10 @@ def in_order(graph: tf.Graph) -> list[tf.Operation]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def has_effects(op: tf.Operation) -> bool:
+    return op.op_def.is_stateful and op.type != "ReadVariableOp"
 
 
 class Reading(Plan):
@@ -58,9 +62,7 @@ class Reading(Plan):
                     if (node := nodes.pop()) not in self.origins:
                         self.origins[node] = op
                         nodes += node.inputs
-        self.effects = [
-            n for op, n in self.replayed.items() if op.op_def.is_stateful and op.type != "ReadVariableOp"
-        ]
+        self.effects = [node for op, node in self.replayed.items() if has_effects(op)]
 
     def by_rule(self, op: tf.Operation) -> list[Node]:
         if op.type not in RULES:
@@ -82,10 +84,12 @@ class Reading(Plan):
             return outputs
 
         after = tuple(self.replayed[earlier] for earlier in op.control_inputs if earlier in self.replayed)
-        node = self.replayed[op] = Plain(
-            tuple(map(self.whole, op.inputs)), None, "", function=function, after=after
-        )
+        node = Plain(tuple(map(self.whole, op.inputs)), None, "", function=function, after=after)
+        if not has_effects(op):  # such as Adam's correction, which is the same for every weight
+            settings = sorted((key, value.SerializeToString()) for key, value in attributes(op).items())
+            node = self.made.setdefault((op.type, node.inputs, after, *settings), node)
+        self.replayed[op] = node
         return [
-            Plain((node,), static_shape(y), held_as(y), function=operator.itemgetter(k))
+            self.make(Plain, (node,), static_shape(y), held_as(y), function=operator.itemgetter(k))
             for k, y in enumerate(op.outputs)
         ]

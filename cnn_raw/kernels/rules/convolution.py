@@ -1,5 +1,6 @@
 """The rule that picks a way to convolve, without timing anything, for a convolution and its two gradients."""
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -13,10 +14,11 @@ from cnn_raw.kernels.graph.spreading import Cost, best_split, work_and_time
 from cnn_raw.kernels.loops import windows, winograd
 from cnn_raw.kernels.loops.arrays import padded
 from cnn_raw.kernels.loops.code import LANES
+from cnn_raw.kernels.loops.product import count_panels
 from cnn_raw.kernels.loops.transforms import MOST_POINTS
 from cnn_raw.kernels.loops.windows import Sliding
 from cnn_raw.kernels.loops.winograd import Tiling, count_tiles
-from cnn_raw.kernels.rules.products import along_channels, along_pixels, product_cost
+from cnn_raw.kernels.rules.products import ADD, PACK, along_channels, along_pixels, product_cost
 from cnn_raw.startup import cores
 
 FEW = 4  # input channels, up to which no transform pays
@@ -76,13 +78,19 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
         return along_channels(images, other, shape, plan, transposed=part == INPUT)
 
     if depthwise:
-        work = TAP * math.prod((*y, *window))
-        loops, method, cost = DEPTHWISE[part], sliding, Cost(work, panels=padded(y[3]) // LANES)
+        by_filters = {"panels": padded(y[3]) // LANES} if part == WEIGHTS else {"rows": y[1]}
+        loops, method, cost = DEPTHWISE[part], sliding, Cost(TAP * math.prod((*y, *window)), **by_filters)
     else:
         method, cost = cheapest(part, x, w, y, sliding, plan.batch, cores())
         loops = (WINOGRAD if isinstance(method, Tiling) else WINDOWS)[part]
     written, form = (taps, Form.SUMMED) if part == WEIGHTS else (shape, Form.CHUNKS)
     kernel = Kernel((images, other), written, "float32", form, loops=loops, settings=method, cost=cost)
+    if isinstance(method, Tiling) and part == INPUT:
+        plan.made["input gradient", images, x, w, method] = kernel
+    if part == WEIGHTS and isinstance(twin := plan.made.get(("input gradient", other, x, w, method)), Kernel):
+        cost = cost._replace(work=cost.work + twin.cost.work, weights=cost.weights + twin.cost.weights)
+        both = {"inputs": (*twin.inputs, images), "loops": winograd.winograd_gradients, "cost": cost}
+        kernel.twin = twin, dataclasses.replace(twin, **both)
     return plan.reshaped(kernel, shape)
 
 
@@ -91,27 +99,30 @@ def cheapest(
     part: int, x: Shape, w: Shape, y: Shape, sliding: Sliding, batch: int, cores: int
 ) -> tuple[Sliding | Tiling, Cost]:
     """The method that ends first on so many cores, by a count of its multiplications."""
-    (channels, filters), window = w[:1:-1] if part == INPUT else w[2:], w[:2]
-    direct = product_cost(
-        math.prod(y[:3]), math.prod(window) * channels, filters, batch, summed=part == WEIGHTS
-    )
-    elements, by_rows = math.prod(x) + math.prod(y), part != WEIGHTS
+    (*window, channels, filters), elements = w, math.prod(x) + math.prod(y)
+    inner, outer = (filters, channels) if part == INPUT else (channels, filters)
+    direct = product_cost(math.prod(y[:3]), math.prod(window) * inner, outer, batch, summed=part == WEIGHTS)
     costs: dict[Sliding | Tiling, Cost] = {
-        sliding: direct._replace(elements=elements, rows=y[1] if by_rows else 1)
+        sliding: direct._replace(elements=elements, rows=1 if part == WEIGHTS else y[1])
     }
     if sliding.strides == (1, 1) and min(window) > 1 and channels > FEW:
-        count, *sides = (x if part == INPUT else y)[:3]
-        block, weights = BLOCK if min(channels, filters) < 64 else 2 * BLOCK, channels * padded(filters)
+        # The two gradients count alike, so that they choose the same tiles.
+        inner, outer = (channels, filters) if part == OUTPUT else (filters, channels)
+        block, weights = (
+            int(BLOCK if min(channels, filters) < 64 else 2 * BLOCK),
+            inner * padded(outer),
+        )
         for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in window)):
-            tiles = count * count_tiles(sides, tile)
+            tiles = y[0] * count_tiles(y[1:3], tile)
             points = math.prod(m + taps - 1 for m, taps in zip(tile, window, strict=True))
-            costs[Tiling(tile, sliding.before, block)] = direct._replace(
-                work=points * tiles * (weights + TRANSFORM * padded(filters)),
-                weights=points * FILTER * weights + direct.weights,
-                images=points * tiles * TRANSFORM * padded(channels),
+            costs[Tiling(tile, sliding.before, block)] = Cost(
+                work=points * tiles * (weights + TRANSFORM * padded(outer)),
+                weights=(points * FILTER + math.prod(window) * (PACK if part == OUTPUT else ADD)) * weights,
+                images=points * tiles * TRANSFORM * padded(inner),
                 elements=elements,
                 fewest=block * batch / tiles,
-                rows=math.ceil(sides[0] / tile[0]) if by_rows else 1,
+                rows=math.ceil(y[1] / tile[0]) if part == OUTPUT else 1,
+                panels=count_panels(outer),
             )
     return min(costs.items(), key=lambda c: work_and_time(c[1], batch, best_split(c[1], batch, cores))[1])
 

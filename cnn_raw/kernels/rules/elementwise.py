@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Kernel, Literal, Node, Plain, made_by_loops
-from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, replay, static_value
+from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_value
 from cnn_raw.kernels.loops.code import TYPES
 from cnn_raw.kernels.loops.functions import ANY_TYPE, FLOATS
 
@@ -29,7 +29,7 @@ def elementwise(op: tf.Operation, plan: Plan) -> Node:
     if op.type == "BiasAdd" and op.get_attr("data_format") != b"NHWC":
         raise NoRule("its channels are not last")
     if all(node.shape == () and not made_by_loops(node) for node in inputs):
-        return Plain(tuple(inputs), (), dtype, function=lambda *xs: replay(op, *xs)[0])
+        raise NoRule("it takes single numbers")
     require_types(*op.inputs, *op.outputs)
     if op.type not in ANY_TYPE and inputs[0].dtype != "float32":
         raise NoRule(f"it has no loop for {inputs[0].dtype}")
