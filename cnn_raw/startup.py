@@ -15,8 +15,6 @@ from cnn_raw.errors import UserError
 
 MOST_CORES = 1024
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-# Left alone, XLA uses half of an AVX-512 register, and its maximum drops a NaN.
-XLA_FLAGS = "--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false"
 
 
 @functools.cache
@@ -36,7 +34,20 @@ def set_defaults() -> None:
     """Settings that TensorFlow reads as it starts. The user's own win."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    os.environ["XLA_FLAGS"] = f"{XLA_FLAGS} {os.environ.get('XLA_FLAGS', '')}".strip()  # the last one counts
+    # Left alone, XLA uses half of an AVX-512 register, and its maximum drops a NaN.
+    add_xla_flags("--xla_cpu_prefer_vector_width=512 --xla_cpu_enable_fast_min_max=false")
+
+
+def keep_xla_as_written() -> None:
+    """XLA's simplifier would rewrite divisions and drop NaNs."""
+    set_defaults()
+    add_xla_flags("--xla_disable_hlo_passes=algsimp")
+
+
+def add_xla_flags(ours: str) -> None:
+    """XLA reads its flags once, when it is first used. The user's own come last, and so count."""
+    if ours not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"{ours} {flags}".strip()
 
 
 def keep_freed_memory() -> None:

@@ -25,7 +25,7 @@ NO_LAYER, REST = "the loss and the update", "the rest"
 class KernelRow(NamedTuple):
     layer: str
     kernels: list[str]  # what its operations became, forward and backward
-    milliseconds: float  # of processor time, on all cores together
+    milliseconds: float  # on all cores together
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class KernelTable:
         total = sum(row.milliseconds for row in self.rows)
         rows = [(name, ", ".join(how), f"{ms:.2f}", f"{ms / total:.0%}") for name, how, ms in self.rows]
         table = [("layer", "became", "ms", "share"), *rows, ("total", "", f"{total:.2f}", "")]
-        plain = "These run plain, on one core:\n" + format_table(self.plain, "<<")
+        plain = "These run plain:\n" + format_table(self.plain, "<<")
         return "\n\n".join([self.title, format_table(table, "<<"), *([plain] if self.plain else [])])
 
 
@@ -74,7 +74,7 @@ def tabulate_kernels(recipe: Recipe) -> KernelTable:
     names, rows = list(named), np.arange(min(recipe.batch_size, len(dataset.train)))
     batch = trainer.feed.batch(trainer.feed.steps - 1, rows)  # with `resize`, at the last size
     with scoping([*named.values()]):
-        lines = kernels.explain(trainer.learn, *batch)
+        lines = kernels.explain(trainer.learn, *batch, bfloat16=machine.bfloat16)
     became: dict[str, dict[str, None]] = {name: {} for name in (*names, NO_LAYER, REST)}
     times, plain = dict.fromkeys(became, 0.0), dict[tuple[str, str], None]()
     for line in lines:

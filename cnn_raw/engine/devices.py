@@ -29,6 +29,7 @@ class Machine:
     eager: bool = False
     strategy: tf.distribute.Strategy | None = None
     xla: bool = False
+    bfloat16: bool = False  # whether the fast kernels store activations in it, in training
 
     @property
     def kernels(self) -> str:
@@ -47,11 +48,13 @@ class Machine:
         """Variables made inside live on the device, or on every replica."""
         return self.strategy.scope() if self.strategy else tf.device(self.device)
 
-    def accelerate(self, function: Callable) -> Callable:
+    def accelerate(self, function: Callable, *, training: bool = False) -> Callable:
         """`function` under the fast kernels or XLA, where this machine uses them."""
         if self.xla:
             return xla.accelerate(function, self.device)
-        return fast_kernels.accelerate(function) if self.fast else function
+        return (
+            fast_kernels.accelerate(function, bfloat16=training and self.bfloat16) if self.fast else function
+        )
 
     def compile(
         self, function: Callable, *, accelerate: bool = False, on_touch: Callable | None = None
@@ -119,20 +122,21 @@ def choose_machine(
         raise UserError(f"replicas must be a whole number from 1 to 64, not {replicas!r}")
     kind, first = (claim_device if runs_as_command() else find_device)(device, replicas)
     cluster = training is not None and distribution.in_cluster()
-    alone = replicas == 1 and not (eager or cluster)
+    single = replicas == 1 and not eager  # one compiled graph on each machine
+    alone = single and not cluster
     if kernels == "xla" and not alone:
         notify("--eager, replicas and workers run on the plain kernels, not under XLA")
     if whole_step := alone and (kernels == "xla" or (kernels == "auto" and kind == "GPU")):
-        xla.set_flags()
-    fast = kernels == "auto" and kind == "CPU" and alone
-    fast = fast and training != "mixed_float16"
+        startup.keep_xla_as_written()
+    fast = kernels == "auto" and kind == "CPU" and single and training != "mixed_float16"
     startup.tune(fast)
     if cluster:
-        return Machine(f"/{kind}:0", fast, eager, distribution.join_cluster(kind, first, replicas))
-    strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
-    fast = fast and fast_kernels.usable()
-    place = f"/{kind}:{first}"
-    return Machine(place, fast, eager, strategy, whole_step and xla.keeps_the_algebra(place))
+        strategy, first = distribution.join_cluster(kind, first, replicas), 0
+    else:
+        strategy = distribution.mirror(kind, first, replicas) if replicas > 1 else None
+    place, fast = f"/{kind}:{first}", fast and fast_kernels.usable()
+    whole_step = whole_step and xla.keeps_the_algebra(place)
+    return Machine(place, fast, eager, strategy, whole_step, fast and training == "mixed_bfloat16")
 
 
 def runs_as_command() -> bool:

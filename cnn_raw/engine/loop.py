@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -55,6 +56,8 @@ class Trainer:
             model = build.build_to_train(recipe, normalize, dataset, twin)
             initialize(model)
             self.learner = Learner(recipe, model, build.class_weights(recipe, dataset), normalize)
+        if machine.bfloat16:  # the kernels round what they store, and so the layers need not
+            self.learner.half = None
         self.validator = Validator(self.learner, twin, dataset, machine)
         if front := self.validator.front:
             self.learner.network = front.behind(model)
@@ -94,13 +97,13 @@ class Trainer:
     def step(self, batch: Batch) -> dict[str, tf.Tensor]:
         """Updates the weights. Returns the batch's loss, its accuracy, and the step's own numbers."""
         machine, outsiders, shape = self.machine, self.learner.outsiders, batch.shape
-        learn = on_replicas(machine.strategy, self.learn) if machine.strategy else self.learn
+        learn, accelerate = batch.leading_to(self.learn), partial(machine.accelerate, training=True)
+        learn = on_replicas(machine.strategy, learn, accelerate) if machine.strategy else accelerate(learn)
         with tf.device(machine.device):
             if machine.eager:
                 return run_eagerly(learn, outsiders.note, *batch)
             if shape not in self.graphs:
-                compiled = tf.function(machine.accelerate(batch.leading_to(learn)), autograph=False)
-                self.graphs[shape] = compiled.get_concrete_function(*batch)
+                self.graphs[shape] = tf.function(learn, autograph=False).get_concrete_function(*batch)
                 outsiders.note(self.graphs[shape].variables)
             return run_graph(self.graphs[shape], [*batch])
 

@@ -63,20 +63,24 @@ def join_cluster(kind: str, first: int, count: int) -> tf.distribute.Strategy:
         ) from None
 
 
-def on_replicas(strategy: tf.distribute.Strategy, step: Callable) -> Callable:
+def on_replicas(strategy: tf.distribute.Strategy, step: Callable, accelerate: Callable) -> Callable:
     """Replica r of R takes rows r, r + R, ... of the batch, and adds r to its seed's second integer."""
+    count = strategy.num_replicas_in_sync
 
-    def share(x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: tf.Tensor) -> object:
-        r = int(tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group))
-        rows = slice(r, None, strategy.num_replicas_in_sync)
-        return step(x[rows], targets[rows], rate, seed + [0, r])
-
-    def run(*batch: tf.Tensor) -> object:
-        if batch[0].shape[0] < strategy.num_replicas_in_sync:
-            # oneDNN crashes on an empty share. Outside `run`, an update reaches every copy.
-            return step(*batch)
+    def on_shares(*shares: object) -> object:
         with tf.device(None):
-            return strategy.experimental_local_results(strategy.run(share, batch))[0]
+            return strategy.experimental_local_results(strategy.run(step, shares))[0]
+
+    def run(x: tf.Tensor, targets: tf.Tensor, rate: tf.Tensor, seed: tf.Tensor) -> object:
+        def share(replica: tf.distribute.experimental.ValueContext) -> tuple[tf.Tensor, ...]:
+            r = replica.replica_id_in_sync_group
+            return x[r::count], targets[r::count], rate, seed + [0, r]
+
+        if (
+            x.shape[0] < count
+        ):  # oneDNN crashes on an empty share. Outside `run`, an update reaches every copy
+            return step(x, targets, rate, seed)
+        return accelerate(on_shares)(*strategy.experimental_distribute_values_from_function(share))
 
     return run
 

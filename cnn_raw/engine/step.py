@@ -47,6 +47,7 @@ class Learner:
         self.step, self.example_loss = (own_copy(code, copied) for code in given)
         originals = not_among(variables_of(*given), variables_of(self.step, self.example_loss))
         self.outsiders = Outsiders(lambda: self.held().values(), originals)
+        self.half = HALVES.get(recipe.precision)  # the type that the layers compute in, if not float32
         self.loss_scale = LossScale() if recipe.precision == "mixed_float16" else None
         self.start_optimizing([*named_variables(model, trained=True).values()])
         matrices = [w for w in named_variables(model).values() if w.trainable and w.shape.rank > 1]
@@ -66,15 +67,13 @@ class Learner:
 
     def logits(self, x: tf.Tensor, seed: nn.Seed) -> tf.Tensor:
         """The model's output in training, computed in the recipe's precision."""
-        half = HALVES.get(self.recipe.precision)
-        with in_precision(self.network, half) as network:
-            return tf.cast(network(tf.cast(x, half or x.dtype), training=True, seed=seed), x.dtype)
+        with in_precision(self.network, self.half) as network:
+            return tf.cast(network(tf.cast(x, self.half or x.dtype), training=True, seed=seed), x.dtype)
 
     def activations(self, x: tf.Tensor, seed: nn.Seed) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """The logits, and from the same pass each layer's output, by names such as "3 Conv2D"."""
-        half = HALVES.get(self.recipe.precision)
-        with in_precision(self.model, half) as model:
-            logits, calls = trace_layers(model, tf.cast(x, half or x.dtype), training=True, seed=seed)
+        with in_precision(self.model, self.half) as model:
+            logits, calls = trace_layers(model, tf.cast(x, self.half or x.dtype), training=True, seed=seed)
         outputs = {call.name: tf.cast(call.output, x.dtype) for call in calls if tf.is_tensor(call.output)}
         return tf.cast(logits, x.dtype), outputs
 

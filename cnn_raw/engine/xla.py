@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,19 +12,10 @@ import tensorflow as tf
 from cnn_raw import startup
 from cnn_raw.text import notify
 
-# XLA's simplifier rewrites divisions and drops NaNs, and so does its fast maximum.
-AS_WRITTEN = "--xla_disable_hlo_passes=algsimp --xla_cpu_enable_fast_min_max=false"
-
-
-def set_flags() -> None:
-    """XLA reads its flags once, when it is first used. The user's own come last, and so count."""
-    if AS_WRITTEN not in (flags := os.environ.get("XLA_FLAGS", "")):
-        os.environ["XLA_FLAGS"] = f"{AS_WRITTEN} {flags}".strip()
-
 
 @functools.cache
 def keeps_the_algebra(device: str) -> bool:
-    """False, with a note, if XLA had read other flags before `set_flags`."""
+    """False, with a note, if XLA had read other flags before `startup.keep_xla_as_written`."""
 
     def two_nans(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return tf.math.log(x[1::2]) * tf.cast(x[1::2] > 0, x.dtype), tf.maximum(x, x[::-1])

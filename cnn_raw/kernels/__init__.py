@@ -36,11 +36,12 @@ def usable() -> bool:
     return True
 
 
-def accelerate(function: Callable) -> Callable:
+def accelerate(function: Callable, *, bfloat16: bool = False) -> Callable:
     """`function`, rewritten for the CPU. Call the result inside a `tf.function`, with nests of tensors.
 
     The first 4-D argument is the batch of images, and nothing changes without one. What cannot be rewritten
-    runs as it stands, with a note.
+    runs as it stands, with a note. With `bfloat16`, large activations and their gradients are rounded to that
+    type while they wait in memory.
     """
 
     def rewritten(*arguments: Any) -> Any:
@@ -52,7 +53,7 @@ def accelerate(function: Callable) -> Callable:
 
         traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
         try:
-            rewrite = Rewrite(traced, arguments)
+            rewrite = Rewrite(traced, arguments, bfloat16)
             fast = rewrite.function()
         except Exception as error:  # nothing has been added to the caller's graph yet
             note(f"the fast kernels could not rewrite a function, so it runs plain ({first_line(error)})")
@@ -64,11 +65,11 @@ def accelerate(function: Callable) -> Callable:
     return rewritten
 
 
-def explain(function: Callable, *arguments: Any, runs: int = 5) -> "list[Line]":
+def explain(function: Callable, *arguments: Any, runs: int = 5, bfloat16: bool = False) -> "list[Line]":
     """What the operations of `function` become, in the order in which they run, and how long each loop takes.
 
     To time them it calls the function, with all its effects, `runs` + 1 times. With `runs=0` it never does.
     """
     from cnn_raw.kernels import explanation
 
-    return explanation.explain(function, arguments, runs)
+    return explanation.explain(function, arguments, runs, bfloat16)

@@ -31,12 +31,12 @@ class Line(NamedTuple):
 class Timed:
     """A function on the fast kernels, whose loops count the processor's ticks for each job of each step."""
 
-    def __init__(self, function: Callable, arguments: tuple) -> None:
+    def __init__(self, function: Callable, arguments: tuple, bfloat16: bool = False) -> None:
         self.ticks: dict[Step, np.ndarray] = {}
 
         def timed(*arguments: object) -> object:
             traced = tf.function(function, autograph=False).get_concrete_function(*arguments)
-            self.rewrite = Rewrite(traced, arguments)
+            self.rewrite = Rewrite(traced, arguments, bfloat16)
             return self.rewrite.function(self.counters)()
 
         with tf.device("/CPU:0"):
@@ -57,8 +57,8 @@ class Timed:
         return seconds, {step: tick * ticks for step, ticks in self.ticks.items()}
 
 
-def explain(function: Callable, arguments: tuple, runs: int) -> list[Line]:
-    timed = Timed(function, arguments)
+def explain(function: Callable, arguments: tuple, runs: int, bfloat16: bool) -> list[Line]:
+    timed = Timed(function, arguments, bfloat16)
     if not runs:
         return list(lines(timed.rewrite, {}))
     timed.run()

@@ -23,7 +23,9 @@ POOL = 2**30  # bytes of address space, which cost no memory until they are used
 class Rewrite:
     """The plan and the schedule of a function that was traced on `arguments`."""
 
-    def __init__(self, traced: tf.types.experimental.ConcreteFunction, arguments: tuple) -> None:
+    def __init__(
+        self, traced: tf.types.experimental.ConcreteFunction, arguments: tuple, bfloat16: bool = False
+    ) -> None:
         given = [a for a in tf.nest.flatten(arguments, expand_composites=True) if tf.is_tensor(a)]
         images = [a for a in given if a.shape.rank == 4]
         if not (images[0].shape.is_fully_defined() and images[0].shape[0]):
@@ -31,7 +33,7 @@ class Rewrite:
         self.traced, self.batch = traced, images[0].shape[0]
         self.plan = Reading(traced.graph, [*given, *traced.captured_inputs], self.batch)
         self.results = [Plain((self.plan.whole(y),), None, "", function=lambda y: y) for y in traced.outputs]
-        self.order = schedule([*self.results, *self.plan.effects], self.batch)
+        self.order = schedule([*self.results, *self.plan.effects], self.batch, bfloat16=bfloat16)
 
     def function(self, clock: Clock | None = None) -> Callable[[], Any]:
         """A function with a graph of its own, so that an error in building it leaves nothing half done."""

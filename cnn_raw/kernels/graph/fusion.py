@@ -3,11 +3,13 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from cnn_raw.kernels.graph.nodes import Formula, Kernel, Literal, Node, Scatter, View
 
 # These bound the work. A formula is computed again, not stored, only if it takes at most CHEAP steps.
 CHEAP, LONGEST, MOST_WRITES = 24, 96, 8
+LARGE = 2**19  # elements, from which fewer bytes gain more time than rounding them takes
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,15 +45,40 @@ def fuses(source: Node, reader: Node) -> bool:
     )
 
 
-def worth_keeping(nodes: list[Node], level: dict[Node, tuple[int, int]]) -> set[Node]:
-    """The formulas that are stored once. Each loop that needs one of the others computes it for itself."""
+Levels: TypeAlias = dict[
+    Node, tuple[int, int]
+]  # how many segments end before a node, and then how many passes
+
+
+def readers_of(nodes: list[Node], level: Levels, kept: set[Node]) -> tuple[dict[Node, list[Node]], Levels]:
+    """Who reads each node; and when it is last needed, if each formula that is not kept is computed again."""
     readers: dict[Node, list[Node]] = defaultdict(list)
     last_needed = dict(level)
     for node in reversed(nodes):
         for source in dict.fromkeys(node.inputs):
             readers[source].append(node)
-            needed = last_needed[node] if isinstance(node, Formula) else level[node]
+            needed = last_needed[node] if isinstance(node, Formula) and node not in kept else level[node]
             last_needed[source] = max(last_needed[source], needed)
+    return readers, last_needed
+
+
+def store_in_bfloat16(nodes: list[Node], level: Levels) -> None:
+    """Puts a rounding to two bytes behind each large value that waits in memory for a later pass."""
+    readers, last_needed = readers_of(nodes, level, kept := worth_keeping(nodes, level))
+    for node in nodes:
+        stored = node.chunked and node.dtype == "float32" and (isinstance(node, Kernel) or node in kept)
+        if stored and node.size >= LARGE and last_needed[node] > level[node]:
+            packed = Formula((node,), node.shape, "uint16", node.form, function="Pack16", keep=True)
+            unpacked = Formula((packed,), node.shape, "float32", node.form, function="Unpack16")
+            first = min(reader.serial for reader in readers[node])
+            packed.serial, unpacked.serial = first - 0.2, first - 0.1
+            for reader in readers[node]:
+                reader.inputs = tuple(unpacked if source is node else source for source in reader.inputs)
+
+
+def worth_keeping(nodes: list[Node], level: Levels) -> set[Node]:
+    """The formulas that are stored once. Each loop that needs one of the others computes it for itself."""
+    readers, last_needed = readers_of(nodes, level, set())
     kept: set[Node] = set()
     behind: dict[Node, set[Node]] = {}  # the steps and the stored values that computing it again would take
     for node in nodes:
@@ -117,7 +144,8 @@ class Fuser:
         """One step in place of two, if the twin's is of this level and nothing has read its result yet."""
         if not (isinstance(node, Kernel) and node.twin):
             return None
-        twin, both = node.twin
+        twin, loops, cost = node.twin
+        both = dataclasses.replace(twin, inputs=(*twin.inputs, node.inputs[0]), loops=loops, cost=cost)
         for step in reversed(self.steps):
             if twin in step.reads.values():
                 break

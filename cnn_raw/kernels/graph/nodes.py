@@ -26,7 +26,7 @@ class Node:
     form: Form = Form.WHOLE
     _: dataclasses.KW_ONLY
     after: tuple["Node", ...] = ()  # reads and writes of variables that must come first
-    serial: int = dataclasses.field(default_factory=itertools.count().__next__)  # inputs have lower ones
+    serial: float = dataclasses.field(default_factory=itertools.count().__next__)  # inputs have lower ones
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self.serial}{self.shape}"
@@ -100,7 +100,8 @@ class Kernel(Node):
     loops: Callable
     settings: Any
     cost: Cost
-    twin: "tuple[Kernel, Kernel] | None" = None  # an earlier kernel, and one that writes its result and this
+    # An earlier kernel, and the loops that do both, with their cost. They also take this one's first input.
+    twin: "tuple[Kernel, Callable, Cost] | None" = None
 
 
 def made_by_loops(node: Node) -> bool:

@@ -13,7 +13,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from cnn_raw.kernels.graph.fusion import Fuser, Step, domain, worth_keeping
+from cnn_raw.kernels.graph.fusion import Fuser, Levels, Step, domain, store_in_bfloat16, worth_keeping
 from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Node, Plain, Scatter, View, made_by_loops
 from cnn_raw.kernels.graph.spreading import Cost, Split, best_split, even_parts
 from cnn_raw.kernels.loops.code import largest_divisor
@@ -51,18 +51,24 @@ def each_step(order: Sequence[Step | Segment]) -> Iterator[Step]:
             yield from (step for passes in item for one in passes for step in one.steps)
 
 
-def schedule(wanted: Sequence[Node], batch: int) -> list[Step | Segment]:
-    """What must run, in order, to compute `wanted`, which are Plain."""
-    nodes = reachable(wanted)
-    level: dict[Node, tuple[int, int]] = {}  # how many segments end before it, and then how many passes
+def levels(nodes: list[Node]) -> Levels:
+    level: Levels = {}
     for node in nodes:
-        sources = (*node.inputs, *node.after)
+        sources = [(i, *level[i]) for i in (*node.inputs, *node.after)]
         if isinstance(node, Plain):
-            level[node] = max((level[i][0] + made_by_loops(i) for i in sources), default=0), 0
+            level[node] = max((segments + made_by_loops(i) for i, segments, _ in sources), default=0), 0
         else:
             level[node] = max(
-                ((level[i][0], level[i][1] + ends_pass(i, node)) for i in sources), default=(0, 0)
+                ((segments, ends + ends_pass(i, node)) for i, segments, ends in sources), default=(0, 0)
             )
+    return level
+
+
+def schedule(wanted: Sequence[Node], batch: int, *, bfloat16: bool = False) -> list[Step | Segment]:
+    """What must run, in order, to compute `wanted`, which are Plain."""
+    if bfloat16:
+        store_in_bfloat16(nodes := reachable(wanted), levels(nodes))
+    level = levels(nodes := reachable(wanted))
 
     def phase(node: Node) -> tuple:
         return level[node], in_pass(node)

@@ -1,6 +1,5 @@
 """The rule that picks a way to convolve, without timing anything, for a convolution and its two gradients."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -89,8 +88,7 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
         plan.made["input gradient", images, x, w, method] = kernel
     if part == WEIGHTS and isinstance(twin := plan.made.get(("input gradient", other, x, w, method)), Kernel):
         cost = cost._replace(work=cost.work + twin.cost.work, weights=cost.weights + twin.cost.weights)
-        both = {"inputs": (*twin.inputs, images), "loops": winograd.winograd_gradients, "cost": cost}
-        kernel.twin = twin, dataclasses.replace(twin, **both)
+        kernel.twin = twin, winograd.winograd_gradients, cost
     return plan.reshaped(kernel, shape)
 
 

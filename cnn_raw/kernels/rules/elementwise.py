@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Kernel, Literal, Node, Plain, made_by_loops
+from cnn_raw.kernels.graph.nodes import Literal, Node, Plain, made_by_loops
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_value
 from cnn_raw.kernels.loops.code import TYPES
 from cnn_raw.kernels.loops.functions import ANY_TYPE, FLOATS
@@ -38,13 +38,9 @@ def elementwise(op: tf.Operation, plan: Plan) -> Node:
 
 
 def rounded(op: tf.Operation, result: Node, plan: Plan) -> Node:
-    """A result in bfloat16 is computed in float32, and then rounded. A kernel's is stored in two bytes."""
+    """A result in bfloat16 is computed in float32, and then rounded."""
     if op.outputs[0].dtype != tf.bfloat16 or op.type in EXACT or isinstance(result, Plain | Literal):
         return result
-    if isinstance(result, Kernel) and result.chunked:
-        return plan.formula(
-            "Unpack16", plan.formula("Pack16", result, dtype="uint16", keep=True), dtype="float32"
-        )
     return plan.formula("Round16", result)
 
 
