@@ -13,6 +13,7 @@ import tensorflow as tf
 from cnn_raw import kernels, nn
 from cnn_raw.engine.build import fit_to_data, make_normalizer
 from cnn_raw.engine.devices import choose_machine
+from cnn_raw.engine.feed import Batch
 from cnn_raw.engine.loop import Trainer
 from cnn_raw.errors import UserError
 from cnn_raw.experiment.splits import load_splits
@@ -62,17 +63,24 @@ def scoping(layers: Sequence[nn.Layer]) -> Iterator[None]:
         yield
 
 
-def tabulate_kernels(recipe: Recipe) -> KernelTable:
-    """Compiles one training step for the CPU, and times it. Layers that share a loop share its time."""
+def last_step(recipe: Recipe) -> tuple[Trainer, Batch]:
+    """A trainer on the fast kernels, and a full batch. With `resize`, it is of the last size."""
     machine = choose_machine("cpu", training=recipe.precision)
     if not machine.fast:
         raise UserError(f"this recipe would not use the fast kernels here: it trains on {machine}")
     dataset = load_splits(recipe)
     recipe = fit_to_data(recipe, dataset)
     trainer = Trainer(recipe, dataset, make_normalizer(recipe, dataset.train), machine)
-    named = dict(nn.named_layers(trainer.learner.model))
-    names, rows = list(named), np.arange(min(recipe.batch_size, len(dataset.train)))
-    batch = trainer.feed.batch(trainer.feed.steps - 1, rows)  # with `resize`, at the last size
+    return trainer, trainer.feed.batch(
+        trainer.feed.steps - 1, np.arange(min(recipe.batch_size, len(dataset.train)))
+    )
+
+
+def tabulate_kernels(recipe: Recipe) -> KernelTable:
+    """Compiles one training step for the CPU, and times it. Layers that share a loop share its time."""
+    trainer, batch = last_step(recipe)
+    named, machine = dict(nn.named_layers(trainer.learner.model)), trainer.machine
+    names = list(named)
     with scoping([*named.values()]):
         lines = kernels.explain(trainer.learn, *batch, bfloat16=machine.bfloat16)
     became: dict[str, dict[str, None]] = {name: {} for name in (*names, NO_LAYER, REST)}
@@ -86,5 +94,5 @@ def tabulate_kernels(recipe: Recipe) -> KernelTable:
             times[name] += (line.milliseconds or 0) / len(owners)
             if line.how == "plain":
                 plain[name, line.what] = None
-    title = f"One training step on {len(rows):,} images, on {machine}. Times are summed over the cores."
+    title = f"One training step on {batch.shape[0]:,} images, on {machine}. Times are summed over the cores."
     return KernelTable(title, [KernelRow(n, [*how], times[n]) for n, how in became.items() if how], [*plain])

@@ -78,7 +78,8 @@ def uniform(shape: list, seed: tf.Tensor) -> tf.Tensor:
 
 def flip(x: tf.Tensor, chosen: tf.Tensor, axis: int) -> tf.Tensor:
     """Reverses the chosen images along `axis`. The old `where` picks whole images, which is much cheaper."""
-    return tf.compat.v1.where(chosen, tf.reverse(x, [axis]), x)
+    lines = tf.reshape(x, [-1, x.shape[axis], math.prod(x.shape[axis + 1 :])])  # three axes reverse faster
+    return tf.compat.v1.where(chosen, tf.reshape(tf.reverse(lines, [1]), tf.shape(x)), x)
 
 
 def whole(offset: tf.Tensor) -> tf.Tensor:

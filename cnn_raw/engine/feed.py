@@ -76,6 +76,8 @@ class Feed:
         front: FrozenFront | None = None,
     ) -> None:
         self.recipe, self.split, self.normalize, self.machine = recipe, dataset.train, normalize, machine
+        # TensorFlow's own arithmetic crawls where it broadcasts over three channels.
+        self.scale = machine.accelerate(normalize) if machine.fast else normalize
         self.classes, self.schedule = len(dataset.class_names), make_schedule(recipe)
         self.steps_per_epoch, self.steps = steps_per_epoch, recipe.epochs * steps_per_epoch
         self.augmentation = data.Augmentation(
@@ -119,7 +121,7 @@ class Feed:
             values = tf.reshape(values, [targets.shape[0], -1])[:, : math.prod(self.split.shape)]
             pixels = tf.reshape(values, [-1, *self.split.shape])
         pixels = self.augmentation(pixels, examples[0], step // self.steps_per_epoch, seeds[PIXELS])
-        x = self.normalize(data.resize(pixels, size))
+        x = self.scale(data.resize(pixels, size))
         if self.recipe.augment:
             x, targets = self.recipe.augment(x, targets, seeds[AUGMENT])
         return x, targets, rate, seeds[MODEL]

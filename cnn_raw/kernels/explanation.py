@@ -40,8 +40,8 @@ class Timed:
             return self.rewrite.function(self.counters)()
 
         with tf.device("/CPU:0"):
-            fast = tf.function(timed, autograph=False).get_concrete_function(*arguments)
-        self.run = functools.partial(fast, *arguments)
+            self.graph = tf.function(timed, autograph=False).get_concrete_function(*arguments)
+        self.run = functools.partial(self.graph, *arguments)
 
     def counters(self, step: Step, jobs: int) -> int:
         return self.ticks.setdefault(step, np.zeros(jobs, np.int64)).ctypes.data

@@ -144,8 +144,8 @@ class Fuser:
         """One step in place of two, if the twin's is of this level and nothing has read its result yet."""
         if not (isinstance(node, Kernel) and node.twin):
             return None
-        twin, loops, cost = node.twin
-        both = dataclasses.replace(twin, inputs=(*twin.inputs, node.inputs[0]), loops=loops, cost=cost)
+        twin, loops = node.twin
+        both = dataclasses.replace(twin, inputs=(*twin.inputs, node.inputs[0]), loops=loops)
         for step in reversed(self.steps):
             if twin in step.reads.values():
                 break

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from cnn_raw.kernels.graph.spreading import Cost
+from cnn_raw.kernels.graph.spreading import Split
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -99,9 +99,10 @@ class Kernel(Node):
 
     loops: Callable
     settings: Any
-    cost: Cost
-    # An earlier kernel, and the loops that do both, with their cost. They also take this one's first input.
-    twin: "tuple[Kernel, Callable, Cost] | None" = None
+    fewest: float  # how many images it needs at once to be efficient
+    split: Split
+    # An earlier kernel, and the loops that do both. They also take this one's first input.
+    twin: "tuple[Kernel, Callable] | None" = None
 
 
 def made_by_loops(node: Node) -> bool:

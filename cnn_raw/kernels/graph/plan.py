@@ -8,8 +8,21 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.tensor_util import try_evaluate_constant
 
-from cnn_raw.kernels.graph.nodes import Form, Formula, Literal, Node, Plain, Recut, Scatter, Shape, View
+from cnn_raw.kernels.graph.nodes import (
+    Form,
+    Formula,
+    Kernel,
+    Literal,
+    Node,
+    Plain,
+    Recut,
+    Scatter,
+    Shape,
+    View,
+)
+from cnn_raw.kernels.graph.spreading import Cost, quickest
 from cnn_raw.kernels.loops.arrays import row_major
+from cnn_raw.startup import cores
 
 Select = Callable[[np.ndarray], np.ndarray]  # a view of an array, as NumPy makes it
 
@@ -148,6 +161,16 @@ class Plan:
             node = self.recut(node, chunked=False)
         form = Form.CHUNKS if node.chunked else Form.WHOLE
         return self.make(View, (node,), shape, node.dtype, form, strides=row_major(shape))
+
+    def kernel(
+        self, inputs: tuple[Node, ...], shape: Shape, form: Form, methods: dict[tuple, Cost]
+    ) -> Kernel:
+        """By the quickest of `methods`, each of which is loops and their settings."""
+        k, split = quickest(tuple(methods.values()), 1 if form is Form.WHOLE else self.batch, cores())
+        (loops, settings), cost = list(methods.items())[k]
+        return Kernel(
+            inputs, shape, "float32", form, loops=loops, settings=settings, fewest=cost.fewest, split=split
+        )
 
     def selected(self, node: Node, select: Select) -> Node:
         """select(node), in chunks if it stays within each image."""

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from cnn_raw.kernels.graph.fusion import Fuser, Levels, Step, domain, store_in_bfloat16, worth_keeping
 from cnn_raw.kernels.graph.nodes import Form, Formula, Kernel, Node, Plain, Scatter, View, made_by_loops
-from cnn_raw.kernels.graph.spreading import Cost, Split, best_split, even_parts
+from cnn_raw.kernels.graph.spreading import Cost, Split, even_parts, quickest
 from cnn_raw.kernels.loops.code import largest_divisor
 from cnn_raw.startup import cores
 
@@ -109,13 +109,12 @@ def ends_pass(source: Node, reader: Node) -> bool:
 
 def split_of(step: Step, batch: int) -> Split:
     first = step.results[0]
-    images = batch if in_pass(first) else 1
     if isinstance(first, Kernel):
-        return best_split(first.cost, images, cores())
+        return first.split
     over = domain(first)
     work = over.size * (TOUCH * (len(step.reads) + len(step.writes)) + len(step.inside))
     rows = cores() if all(fills_by_rows(node, batch) for node in step.results) else 1
-    return best_split(Cost(work, elements=over.size, rows=rows), images, cores())
+    return quickest((Cost(work, elements=over.size, rows=rows),), batch if in_pass(first) else 1, cores())[1]
 
 
 def fills_by_rows(node: Node, batch: int) -> bool:
@@ -141,7 +140,7 @@ def passes(steps: list[Step], batch: int) -> list[Pass]:
             found.append(Pass([step], [[share] for share in shares], split.parts))
             joinable = None
             continue
-        needs = min(first.cost.fewest, max(shares)) if isinstance(first, Kernel) else 1
+        needs = min(first.fewest, max(shares)) if isinstance(first, Kernel) else 1
         arrays = {owner for owner in (*step.reads.values(), *step.writes) if owner.chunked}
         fits = CACHED * batch / max(sum(owner.size for owner in arrays), 1)
         allows = 2 * max(needs, fits) if isinstance(first, Kernel) else math.inf
@@ -160,11 +159,10 @@ def in_smaller_groups(one: Pass) -> list[list[int]]:
     """With several jobs for each, cores even out their loads. But each job has its own copy of every sum."""
     summed = sum(owner.size for step in one.steps for owner in step.writes if owner.form is Form.SUMMED)
     most = min(MOST_GROUPS, 2 * CACHED / max(summed, 1)) // len(one.chunks)
-    groups = []
-    for sizes in one.chunks:
-        each = len(sizes) // largest_divisor(len(sizes), most)
-        groups += [sizes[k : k + each] for k in range(0, len(sizes), each)]
-    return groups
+    counts = list(map(len, one.chunks))
+    pieces = largest_divisor(math.gcd(*counts), most)
+    chunks = itertools.chain(*one.chunks)
+    return [list(itertools.islice(chunks, n)) for count in counts for n in even_parts(count, pieces)]
 
 
 @functools.cache

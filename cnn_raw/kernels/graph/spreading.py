@@ -6,12 +6,13 @@ Every part of the filters reads the images. So wide layers are cut by filters, a
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 # Costs are counted in multiplications.
 JOB = 2**16  # to hand a job to another core
 SHARED = 2  # to pass an element from core to core, and not on within one core's cache
-WASTE = 1.25  # cores stay idle, where using them would multiply the work by more than this
+WASTE = 1.4  # cores stay idle, where using them would multiply the work by more than this
 
 
 class Cost(NamedTuple):
@@ -43,20 +44,28 @@ def work_and_time(cost: Cost, batch: int, split: Split) -> tuple[float, float]:
     return work, work * busiest + JOB * math.log2(groups * rows * panels)
 
 
+def splits(cost: Cost, batch: int, cores: int) -> Iterator[Split]:
+    """Those worth weighing. A step on whole tensors counts as a batch of one."""
+    most = min(batch, cores)
+    if batch >= cost.fewest * most and cores < 2 * batch:  # each core has images enough
+        yield Split(most, (1, 1))
+        return
+    counts = sorted({cores // k for k in range(1, cores + 1)} | {most}, reverse=True)
+    for groups in (count for count in counts if count == most or (count < most and cost.weights)):
+        for rows in (count for count in counts if count <= (cost.rows if groups == batch else 1)):
+            fitting = (count for count in counts if count <= min(cost.panels, cores // (groups * rows)))
+            yield from (Split(groups, (rows, panels)) for panels in fitting)
+
+
 @functools.cache
-def best_split(cost: Cost, batch: int, cores: int) -> Split:
-    """A step on whole tensors counts as a batch of one."""
-    by_images = Split(min(batch, cores), (1, 1))
-    if batch >= cost.fewest * by_images.groups and cores < 2 * batch:
-        return by_images
-    counts = sorted({math.ceil(cores / k) for k in range(1, cores + 1)} | {by_images.groups}, reverse=True)
-    splits = {
-        split: work_and_time(cost, batch, split)
-        for groups in (counts if cost.weights else [by_images.groups])
-        for rows in (counts if groups == batch else [1])
-        for panels in counts
-        if groups <= batch and rows <= cost.rows and panels <= cost.panels and groups * rows * panels <= cores
-        for split in [Split(groups, (rows, panels))]
+def quickest(costs: tuple[Cost, ...], batch: int, cores: int) -> tuple[int, Split]:
+    """Which of several methods ends first without much waste, and how it is then cut."""
+    ways = {
+        (k, split): work_and_time(cost, batch, split)
+        for k, cost in enumerate(costs)
+        for split in splits(cost, batch, cores)
     }
-    least = min(work for work, _ in splits.values())
-    return min((s for s, (work, _) in splits.items() if work <= WASTE * least), key=lambda s: splits[s][1])
+    least = min(work for work, _ in ways.values())
+    return min(
+        (way for way, (work, _) in ways.items() if work <= WASTE * least), key=lambda way: ways[way][1]
+    )

@@ -85,23 +85,18 @@ def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, d
 
 
 def in_rows(x: Array, most: int) -> Array:
-    """The pixels of x as images of one row each, whose length is at most `most`."""
-    pixels = math.prod(x.shape[:-1])
-    length = largest_divisor(pixels, most)
-    length = length if length >= most // 8 else pixels
+    """The pixels of x as images of one row each, of at most `most` pixels, and as many for each part."""
+    pixels, parts = math.prod(x.shape[:-1]), x.code.parts[ROWS]
+    most = min(most, pixels // parts)
+    lengths = (largest_divisor(n, most) for n in (pixels // math.gcd(pixels, parts), pixels))
+    length = next((length for length in lengths if length >= most // 8), pixels)
     return x.reshaped(pixels // length, 1, length, x.shape[-1])
 
 
 def pointwise(code: Code, transposed: bool, x: Array, w: Array, y: Array) -> None:
     """y = x @ w, or x @ w.T, along the last axis."""
-    w, length = w.reshaped(1, 1, *w.shape[-2:]), min(math.prod(x.shape[:-1]) // code.parts[ROWS], 128)
-    windows(
-        code,
-        Sliding((1, 1), (0, 0)),
-        in_rows(x, length),
-        w.swapped() if transposed else w,
-        in_rows(y, length),
-    )
+    w = w.reshaped(1, 1, *w.shape[-2:])
+    windows(code, Sliding((1, 1), (0, 0)), in_rows(x, 128), w.swapped() if transposed else w, in_rows(y, 128))
 
 
 def pointwise_filter_gradient(code: Code, _: None, x: Array, dy: Array, dw: Array) -> None:

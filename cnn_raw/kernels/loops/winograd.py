@@ -146,11 +146,12 @@ class FilterGradient:
             scratch(code, tiles.points[1], self.width, padded(filters)),
         )
         self.transform_inputs = tiles.transformer("inputs", x, self.inputs)
-        self.sums = scratch(
-            code, count_panels(channels), self.width, padded(filters) // LANES, high, wide, LANES
-        )
-        for panel in code.share(PANELS, count_panels(channels)):
-            self.sums.part(panel).clear()
+        own = math.ceil(count_panels(channels) / code.parts[PANELS])  # panels of this part
+        self.sums = scratch(code, own, self.width, padded(filters) // LANES, high, wide, LANES)
+        self.sums.clear()
+
+    def sums_of(self, panel: Index) -> Array:
+        return self.sums.part(divmod(panel, self.sums.shape[0])[1])
 
     def multiply(self, slopes: Array, point: Index, q: Index) -> None:
         (count, filters), width = slopes.shape, panel_width(self.dw.shape[3])
@@ -160,17 +161,18 @@ class FilterGradient:
                 self.row[q, c, first + k] = total
 
     def add_row(self, panel: Index, weights: list[Vector]) -> None:
-        for c, k in self.tiles.code.grid(*self.sums.shape[1:3]):
+        sums = self.sums_of(panel)
+        for c, k in self.tiles.code.grid(*sums.shape[:2]):
             row = back(self.tiles.across.taps, [self.row[q, c, k * LANES] for q in range(self.row.shape[0])])
             for (i, weight), (j, value) in itertools.product(enumerate(weights), enumerate(row)):
-                self.sums[panel, c, k, i, j, 0] += weight * value
+                sums[c, k, i, j, 0] += weight * value
 
     def write(self) -> None:
         code, (high, wide, channels, _) = self.tiles.code, self.dw.shape
-        for panel in code.share(PANELS, self.sums.shape[0]):
+        for panel in code.share(PANELS, count_panels(channels)):
             for c in code.range(code.least(channels + panel * -self.width, self.width)):
                 for i, j, k in code.grid(high, wide, self.sums.shape[2]):
-                    self.dw[i, j, panel * self.width + c, k * LANES] = self.sums[panel, c, k, i, j, 0]
+                    self.dw[i, j, panel * self.width + c, k * LANES] = self.sums_of(panel)[c, k, i, j, 0]
 
 
 def through_blocks(

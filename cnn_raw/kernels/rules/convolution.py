@@ -1,15 +1,14 @@
 """The rule that picks a way to convolve, without timing anything, for a convolution and its two gradients."""
 
-import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
 from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Shape
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape
-from cnn_raw.kernels.graph.spreading import Cost, best_split, work_and_time
+from cnn_raw.kernels.graph.spreading import Cost
 from cnn_raw.kernels.loops import windows, winograd
 from cnn_raw.kernels.loops.arrays import padded
 from cnn_raw.kernels.loops.code import LANES
@@ -18,7 +17,6 @@ from cnn_raw.kernels.loops.transforms import MOST_POINTS
 from cnn_raw.kernels.loops.windows import Sliding
 from cnn_raw.kernels.loops.winograd import Tiling, count_tiles
 from cnn_raw.kernels.rules.products import ADD, PACK, along_channels, along_pixels, product_cost
-from cnn_raw.startup import cores
 
 FEW = 4  # input channels, up to which no transform pays
 BLOCK = 32  # tiles that share one transform of the filter. Twice as many, where even these overflow the cache
@@ -77,52 +75,48 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
         return along_channels(images, other, shape, plan, transposed=part == INPUT)
 
     if depthwise:
-        by_filters = {"panels": padded(y[3]) // LANES} if part == WEIGHTS else {"rows": y[1]}
-        loops, method, cost = DEPTHWISE[part], sliding, Cost(TAP * math.prod((*y, *window)), **by_filters)
+        parts = {"panels": padded(y[3]) // LANES} if part == WEIGHTS else {"rows": y[1]}
+        methods: dict[tuple, Cost] = {
+            (DEPTHWISE[part], sliding): Cost(TAP * math.prod((*y, *window)), **parts)
+        }
     else:
-        method, cost = cheapest(part, x, w, y, sliding, plan.batch, cores())
-        loops = (WINOGRAD if isinstance(method, Tiling) else WINDOWS)[part]
-    written, form = (taps, Form.SUMMED) if part == WEIGHTS else (shape, Form.CHUNKS)
-    kernel = Kernel((images, other), written, "float32", form, loops=loops, settings=method, cost=cost)
-    if isinstance(method, Tiling) and part == INPUT:
-        plan.made["input gradient", images, x, w, method] = kernel
-    if part == WEIGHTS and isinstance(twin := plan.made.get(("input gradient", other, x, w, method)), Kernel):
-        cost = cost._replace(work=cost.work + twin.cost.work, weights=cost.weights + twin.cost.weights)
-        kernel.twin = twin, winograd.winograd_gradients, cost
+        methods = dict(dense_methods(part, x, w, y, sliding, plan.batch))
+    kernel = plan.kernel(
+        (images, other), *((taps, Form.SUMMED) if part == WEIGHTS else (shape, Form.CHUNKS)), methods
+    )
+    if kernel.loops is winograd.winograd_input_gradient:
+        plan.made["input gradient", images, x, w, kernel.settings] = kernel
+    if isinstance(twin := plan.made.get(("input gradient", other, x, w, kernel.settings)), Kernel):
+        kernel.twin = twin, winograd.winograd_gradients
     return plan.reshaped(kernel, shape)
 
 
-@functools.cache
-def cheapest(
-    part: int, x: Shape, w: Shape, y: Shape, sliding: Sliding, batch: int, cores: int
-) -> tuple[Sliding | Tiling, Cost]:
-    """The method that ends first on so many cores, by a count of its multiplications."""
+def dense_methods(
+    part: int, x: Shape, w: Shape, y: Shape, sliding: Sliding, batch: int
+) -> Iterator[tuple[tuple, Cost]]:
+    """The loops and settings that could compute it, each with a count of its multiplications."""
     (*window, channels, filters), elements = w, math.prod(x) + math.prod(y)
     inner, outer = (filters, channels) if part == INPUT else (channels, filters)
     direct = product_cost(math.prod(y[:3]), math.prod(window) * inner, outer, batch, summed=part == WEIGHTS)
-    costs: dict[Sliding | Tiling, Cost] = {
-        sliding: direct._replace(elements=elements, rows=1 if part == WEIGHTS else y[1])
-    }
-    if sliding.strides == (1, 1) and min(window) > 1 and channels > FEW:
-        # The two gradients count alike, so that they choose the same tiles.
-        inner, outer = (channels, filters) if part == OUTPUT else (filters, channels)
-        block, weights = (
-            int(BLOCK if min(channels, filters) < 64 else 2 * BLOCK),
-            inner * padded(outer),
+    yield (WINDOWS[part], sliding), direct._replace(elements=elements, rows=1 if part == WEIGHTS else y[1])
+    if sliding.strides != (1, 1) or min(window) == 1 or channels <= FEW:
+        return
+    # The two gradients count alike, so that they choose the same tiles and can share their loops.
+    inner, outer = (channels, filters) if part == OUTPUT else (filters, channels)
+    block, weights = BLOCK if min(channels, filters) < 64 else 2 * BLOCK, inner * padded(outer)
+    for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in window)):
+        tiles = y[0] * count_tiles(y[1:3], tile)
+        points = math.prod(m + taps - 1 for m, taps in zip(tile, window, strict=True))
+        cost = Cost(
+            work=points * tiles * (weights + TRANSFORM * padded(outer)),
+            weights=(points * FILTER + math.prod(window) * (PACK if part == OUTPUT else ADD)) * weights,
+            images=points * tiles * TRANSFORM * padded(inner),
+            elements=elements,
+            fewest=block * batch / tiles,
+            rows=math.ceil(y[1] / tile[0]) if part == OUTPUT else 1,
+            panels=count_panels(outer),
         )
-        for tile in itertools.product(*(range(2, MOST_POINTS - taps + 2) for taps in window)):
-            tiles = y[0] * count_tiles(y[1:3], tile)
-            points = math.prod(m + taps - 1 for m, taps in zip(tile, window, strict=True))
-            costs[Tiling(tile, sliding.before, block)] = Cost(
-                work=points * tiles * (weights + TRANSFORM * padded(outer)),
-                weights=(points * FILTER + math.prod(window) * (PACK if part == OUTPUT else ADD)) * weights,
-                images=points * tiles * TRANSFORM * padded(inner),
-                elements=elements,
-                fewest=block * batch / tiles,
-                rows=math.ceil(y[1] / tile[0]) if part == OUTPUT else 1,
-                panels=count_panels(outer),
-            )
-    return min(costs.items(), key=lambda c: work_and_time(c[1], batch, best_split(c[1], batch, cores))[1])
+        yield (WINOGRAD[part], Tiling(tile, sliding.before, block)), cost
 
 
 RULES = {

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, made_by_loops
+from cnn_raw.kernels.graph.nodes import Form, Node, made_by_loops
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape, static_value
 from cnn_raw.kernels.graph.spreading import Cost
 from cnn_raw.kernels.loops.elementwise import concatenation
@@ -86,8 +86,9 @@ def concatenate(op: tf.Operation, plan: Plan) -> Node:
     axis = static_value(axis) % len(shape)
     if held_as(parts[0]) != "float32" or not (axis and plan.by_image(shape, *(plan[x] for x in parts))):
         raise NoRule("it does not join images of float32, each to its own")
-    inputs, cost = tuple(map(plan.chunks, parts)), Cost(math.prod(shape))
-    return Kernel(inputs, shape, "float32", Form.CHUNKS, loops=concatenation, settings=axis, cost=cost)
+    return plan.kernel(
+        tuple(map(plan.chunks, parts)), shape, Form.CHUNKS, {(concatenation, axis): Cost(math.prod(shape))}
+    )
 
 
 RULES = {

@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Shape
+from cnn_raw.kernels.graph.nodes import Form, Node, Shape
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape
 from cnn_raw.kernels.graph.spreading import Cost
 from cnn_raw.kernels.loops.arrays import padded
@@ -41,14 +41,14 @@ def along_channels(x: Node, w: Node, shape: Shape, plan: Plan, *, transposed: bo
     """x @ w, or x @ w.T"""
     images, form = (plan.batch, Form.CHUNKS) if x.chunked else (1, Form.WHOLE)
     cost = product_cost(math.prod(shape[:-1]), x.shape[-1], shape[-1], images, summed=False)
-    return Kernel((x, w), shape, "float32", form, loops=pointwise, settings=transposed, cost=cost)
+    return plan.kernel((x, w), shape, form, {(pointwise, transposed): cost})
 
 
 def along_pixels(x: Node, dy: Node, shape: Shape, plan: Plan) -> Node:
     """x.T @ dy, which is the gradient of w in x @ w."""
     images, form = (plan.batch, Form.SUMMED) if x.chunked else (1, Form.WHOLE)
     cost = product_cost(math.prod(x.shape[:-1]), *shape[-2:], images, summed=True)
-    return Kernel((x, dy), shape, "float32", form, loops=pointwise_filter_gradient, settings=None, cost=cost)
+    return plan.kernel((x, dy), shape, form, {(pointwise_filter_gradient, None): cost})
 
 
 def matmul(op: tf.Operation, plan: Plan) -> Node:
