@@ -66,24 +66,32 @@ def build_model(recipe: Recipe, sample: tf.Tensor, classes: int, depth: int | No
     """
     sample, rng = tf.convert_to_tensor(sample), np.random.default_rng([recipe.seed, *b"weights"])
     with python_random_seeded(recipe.seed):
-        model = recipe.model(classes)
+        model, end = recipe.model(classes), End()
         if not isinstance(model, nn.Layer):
             raise UserError(
                 f"the recipe's model(classes) must return a Layer. It gives {instead_of_layer(model)}"
             )
         with naming_the_layer(model):
-            if depth is not None and type(model) is nn.Sequential:
-                front, back = nn.Sequential(*model.layers[:depth]), nn.Sequential(*model.layers[depth:])
-                front.build(sample, rng)
-                back.build(front(sample[:2], training=False), rng)
-            else:
+            if type(model) is not nn.Sequential:
                 model.build(sample, rng)
-            shape = model(sample[:2], training=False, seed=None).shape
-    if shape[1:] != [classes]:
+                end.build(model(sample[:2], training=False, seed=None), rng)
+            elif depth is None:
+                nn.Sequential(*model.layers, end).build(sample, rng)
+            else:
+                (front := nn.Sequential(*model.layers[:depth])).build(sample, rng)
+                nn.Sequential(*model.layers[depth:], end).build(front(sample[:2], training=False), rng)
+    if end.shape[1:] != [classes]:
         raise UserError(
-            f"the model gives {shape[1:]} for an image, not {classes} logits. End it in Dense(classes)"
+            f"the model gives {end.shape[1:]} for an image, not {classes} logits. End it in Dense(classes)"
         )
     return model
+
+
+class End(nn.Layer):
+    """Learns the shape of a model's output from the pass that builds it."""
+
+    def build(self, x: tf.Tensor, rng: np.random.Generator) -> None:
+        self.shape = x.shape
 
 
 @contextlib.contextmanager
@@ -192,17 +200,17 @@ def short_name(v: tf.Variable) -> str:
     return v.name.split(":")[0].split("/")[-1]
 
 
-def named_variables(model: nn.Layer, *, trained: bool = False) -> dict[str, tf.Variable]:
-    """Every variable, or only the `trained` ones, as "3 Conv2D/w", from the first layer to the last."""
+def named_variables(model: nn.Layer) -> dict[str, tf.Variable]:
+    """Every variable, as "3 Conv2D/w", from the first layer to the last."""
     layers = [(type(model).__name__, model), *nn.named_layers(model)]
     owners = {id(v): k for k, (_, layer) in enumerate(layers) for v in layer.variables}  # the innermost wins
-    named: dict[str, tuple[tf.Variable, bool]] = {}
-    for v, is_trained in sorted(held_variables(model), key=lambda pair: owners[id(pair[0])]):
+    named: dict[str, tf.Variable] = {}
+    for v in sorted(model.variables, key=lambda v: owners[id(v)]):
         name = f"{layers[owners[id(v)]][0]}/{short_name(v)}"
         while name in named:
             name += "'"
-        named[name] = v, is_trained
-    return {name: v for name, (v, is_trained) in named.items() if is_trained or not trained}
+        named[name] = v
+    return named
 
 
 def make_optimizer(recipe: Recipe) -> optim.Optimizer:

@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 
 from cnn_raw.engine import checkpoint
-from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.feed import Batch
 from cnn_raw.engine.loop import Trainer
 from cnn_raw.engine.probe import trace_gradients, trace_layers
@@ -53,7 +52,7 @@ def diagnose(trainer: Trainer, files: Mapping[str, bytes], start: int, stop: int
 
 
 def first_bad_variable(trainer: Trainer) -> str:
-    for name, variable in named_variables(trainer.learner.model).items():
+    for name, variable in trainer.learner.model_variables().items():
         if not finite(variable.numpy()):
             return f"layer {name} after the update"
     return f"the loss, or a layer's output in {trainer.recipe.precision}"

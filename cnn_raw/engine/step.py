@@ -1,7 +1,7 @@
 """One training step: from a batch to the weight update."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -49,9 +49,10 @@ class Learner:
         self.outsiders = Outsiders(lambda: self.held().values(), originals)
         self.half = HALVES.get(recipe.precision)  # the type that the layers compute in, if not float32
         self.loss_scale = LossScale() if recipe.precision == "mixed_float16" else None
-        self.start_optimizing([*named_variables(model, trained=True).values()])
-        matrices = [w for w in named_variables(model).values() if w.trainable and w.shape.rank > 1]
-        self.penalized = not_among(matrices[:-1], model.non_trainable_variables)
+        self.model_variables = cache(partial(named_variables, model))  # the walk is slow in a deep model
+        variables, fixed = self.model_variables().values(), model.non_trainable_variables
+        self.start_optimizing(not_among(variables, fixed))
+        self.penalized = not_among([w for w in variables if w.trainable and w.shape.rank > 1][:-1], fixed)
         if hasattr(self.step, "build"):
             self.step.build(self)
         trained = [v for v, is_trained in self.variables_beside_model() if is_trained and not is_stored(v)]
@@ -124,7 +125,7 @@ class Learner:
         return self.held() | ({} if self.recipe.format_1 else self.outsiders.named)
 
     def held(self) -> dict[str, tf.Variable]:
-        named = named_variables(self.model)
+        named = dict(self.model_variables())
         for part in ("optimizer", "average", "loss_scale"):
             variables = enumerate(v for v, _ in held_variables(getattr(self, part)))
             named |= {f"{part} {k}/{short_name(v)}": v for k, v in variables}

@@ -34,7 +34,7 @@ class Validator:
         self.classifier = Classifier(
             twin, learner.normalize, dataset.shape, len(dataset.class_names), machine, recipe.flip != "none"
         )
-        self.variables, self.trained = named_variables(twin), named_variables(learner.model)
+        self.variables, self.trained = named_variables(twin), learner.model_variables()
         size = min(max(recipe.batch_size, batch_rows(dataset.shape)), len(dataset.train))
         count = min(recipe.refresh_batches, len(dataset.train) // size)
         rng = np.random.default_rng([recipe.seed, *b"refresh"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from cnn_raw import data, pretrained
 from cnn_raw.engine import checkpoint
-from cnn_raw.engine.build import fit_to_data, make_normalizer, named_variables
+from cnn_raw.engine.build import fit_to_data, make_normalizer
 from cnn_raw.engine.devices import Machine, choose_machine
 from cnn_raw.engine.divergence import Diverged
 from cnn_raw.engine.loop import Trainer
@@ -269,7 +269,7 @@ class Experiment:
             "best_epoch": progress.best["epoch"],
             "epochs": len(progress.history),
             "parameters": self.parameters,
-            "weights_sha256": checkpoint.sha256(named_variables(trainer.learner.model).values()),
+            "weights_sha256": checkpoint.sha256(trainer.learner.model_variables().values()),
             "total_seconds": self.journal.tick(),
         }
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cnn_raw.engine.build import named_variables
 from cnn_raw.engine.feed import Batch
 from cnn_raw.engine.frozen_front import Skipped
 from cnn_raw.engine.loop import Trainer
@@ -30,7 +29,8 @@ def dead_share(y: tf.Tensor) -> tf.Tensor:
 
 class LayerStats:
     def __init__(self, trainer: Trainer) -> None:
-        self.trainer, self.trained = trainer, named_variables(trainer.learner.model, trained=True)
+        self.trainer, trained = trainer, {*map(id, trainer.learner.weights)}
+        self.trained = {name: v for name, v in trainer.learner.model_variables().items() if id(v) in trained}
         self.weights = list(self.trained.values())
         self.layers: list[tuple[str, list[int]]] = []  # each layer's name, and the places of its weights
         # Measuring must not steer training, and a loss may keep state, as class centres are.

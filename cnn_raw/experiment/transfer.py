@@ -194,7 +194,7 @@ class Transfer:
 
 def normalizer_of_stored_layers(trainer: Trainer) -> data.Normalizer | None:
     """Where the model begins with layers of a stored run, and that run had another normalizer: that one."""
-    first = next(iter(named_variables(trainer.learner.model).values()), None)
+    first = next(iter(trainer.learner.model_variables().values()), None)
     if not (run := getattr(first, "stored_in", None)):
         return None
     folder = RunFolder(run)
