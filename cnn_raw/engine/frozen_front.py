@@ -5,11 +5,13 @@ That holds if every epoch shows the same pixels to the default step: with no aug
 
 import dataclasses
 import itertools
+from concurrent.futures import Executor, Future
 
 import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
+from cnn_raw.engine import checkpoint
 from cnn_raw.engine.inference import Classifier, Scored, batch_rows
 from cnn_raw.recipes import Recipe
 
@@ -29,6 +31,10 @@ class FrozenFront(Classifier):
     def __init__(self, whole: Classifier, depth: int) -> None:
         self.whole, self.depth = whole, depth
         self.remembered: dict[int, np.ndarray] = {}  # by the image's hash
+        self.coming: dict[
+            int, tuple[Future, int]
+        ] = {}  # by the same: a part that is under way, and its row there
+        self.weights_then = ""
         settings = whole.shape, whole.classes, whole.machine, whole.mirror
         self.front = Classifier(nn.Sequential(*whole.model.layers[:depth]), whole.normalize, *settings)
         super().__init__(self.behind(whole.model), tf.identity, *settings)
@@ -46,17 +52,41 @@ class FrozenFront(Classifier):
     def inputs(self, split: data.Split) -> np.ndarray:
         return np.stack([self.remembered[image] for image in self.remember(split)])
 
+    def outputs(self, split: data.Split) -> np.ndarray:
+        return self.front.logits(split, size=batch_rows(split.shape))
+
+    def work_ahead(self, splits: list[data.Split], thread: Executor) -> None:
+        """Starts on these images, while Python, on one core, sets up the rest of the run."""
+        self.weights_then = checkpoint.sha256(self.front.model.variables)
+        for split in splits:
+            for start in range(0, len(split), size := 4 * batch_rows(split.shape)):
+                future = thread.submit(self.outputs, part := split.subset(slice(start, start + size)))
+                self.coming |= {image: (future, k) for k, image in enumerate(part.hashes().tolist())}
+
     def remember(self, split: data.Split) -> list[int]:
         """Computes the outputs that are missing. Returns the images' hashes."""
+        if (
+            self.coming
+            and not self.remembered
+            and checkpoint.sha256(self.front.model.variables) != self.weights_then
+        ):
+            while self.coming:  # the front has been given other weights since
+                self.coming.popitem()[1][0].cancel()
         hashes = split.hashes().tolist()
+        for image in self.coming.keys() & hashes:
+            future, row = self.coming.pop(image)
+            self.remembered[image] = future.result()[row]
         if new := [k for k, image in enumerate(hashes) if image not in self.remembered]:
-            outputs = self.front.logits(split.subset(new), size=batch_rows(split.shape))
-            self.remembered.update(zip((hashes[k] for k in new), outputs, strict=True))
+            self.remembered.update(
+                zip((hashes[k] for k in new), self.outputs(split.subset(new)), strict=True)
+            )
         return hashes
 
 
-def frozen_front(recipe: Recipe, dataset: data.Dataset, whole: Classifier) -> FrozenFront | None:
-    """None where it does not apply, or the outputs would not fit into memory."""
+def frozen_front(
+    recipe: Recipe, dataset: data.Dataset, whole: Classifier, thread: Executor | None
+) -> FrozenFront | None:
+    """None where it does not apply, or its outputs would not fit into memory. Given a thread, it starts."""
     layers = whole.model.layers if type(whole.model) is nn.Sequential else []
     depth = len(list(itertools.takewhile(lambda layer: type(layer) is nn.Frozen, layers)))
     still = data.Augmentation()
@@ -64,6 +94,10 @@ def frozen_front(recipe: Recipe, dataset: data.Dataset, whole: Classifier) -> Fr
     if not depth or augmented or recipe.augment or recipe.step or recipe.resize != (1,):
         return None
     front = FrozenFront(whole, depth)
-    images = sum(len(split) for split in (dataset.train, dataset.val, dataset.test) if split)
+    splits = [split for split in (dataset.train, dataset.val, dataset.test) if split]
     output = front.front.infer(dataset.train.take([0]))
-    return front if tf.is_tensor(output) and images * output.numpy().nbytes <= MOST_BYTES else None
+    if not tf.is_tensor(output) or sum(map(len, splits)) * output.numpy().nbytes > MOST_BYTES:
+        return None
+    if thread and whole.machine.fast:
+        front.work_ahead(splits, thread)
+    return front

@@ -1,7 +1,6 @@
 """From pixels to logits and probabilities."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
@@ -76,11 +75,7 @@ class Classifier:
                 return self.forward(pixels).numpy()
             return np.mean([self.forward(view).numpy() for view in data.views(pixels, self.mirror)], 0)
 
-        first, rest = batch(0), range(size, len(split), size)  # the first traces the graph, so it runs alone
-        if not (self.machine.fast and rest):
-            return np.concatenate([first, *map(batch, rest)])[: len(split)]
-        with ThreadPoolExecutor(2) as threads:  # a second batch fills the cores while one starts or ends
-            return np.concatenate([first, *threads.map(batch, rest)])[: len(split)]
+        return np.concatenate([batch(start) for start in range(0, len(split), size)])[: len(split)]
 
     def score(self, split: data.Split, *, tta: bool = False) -> Scored:
         losses, predicted, confidence, size = [], [], [], 64 * batch_rows(split.shape)

@@ -1,6 +1,7 @@
 """The training loop: shuffle, step, validate, checkpoint. step.py holds the tape."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Protocol
@@ -13,6 +14,8 @@ from cnn_raw.data.batches import even_out, minibatches
 from cnn_raw.engine import build, checkpoint
 from cnn_raw.engine.devices import Machine, run_eagerly, run_graph
 from cnn_raw.engine.feed import Batch, Feed
+from cnn_raw.engine.frozen_front import frozen_front
+from cnn_raw.engine.inference import Classifier
 from cnn_raw.engine.replicas import on_replicas
 from cnn_raw.engine.state import run_after_epoch
 from cnn_raw.engine.step import Learner, measures
@@ -48,18 +51,21 @@ class Trainer:
         normalize: data.Normalizer,
         machine: Machine,
         initialize: Callable[[nn.Layer], None] = lambda model: None,
+        spare_thread: Executor | None = None,
     ) -> None:
         self.recipe, self.dataset, self.machine = recipe, dataset, machine
         with tf.device(machine.device):
-            twin = build.build_to_fill(recipe, normalize, dataset.shape, len(dataset.class_names))
+            twin = build.build_to_fill(recipe, normalize, dataset.shape, classes := len(dataset.class_names))
+        classifier = Classifier(twin, normalize, dataset.shape, classes, machine, recipe.flip != "none")
+        front = frozen_front(recipe, dataset, classifier, spare_thread)
         with machine.scope():  # variables live on the device, or on every replica
             model = build.build_to_train(recipe, normalize, dataset, twin)
             initialize(model)
             self.learner = Learner(recipe, model, build.class_weights(recipe, dataset), normalize)
         if machine.bfloat16:  # the kernels round what they store, and so the layers need not
             self.learner.half = None
-        self.validator = Validator(self.learner, twin, dataset, machine)
-        if front := self.validator.front:
+        self.validator = Validator(self.learner, classifier, front, dataset)
+        if front:
             self.learner.network = front.behind(model)
         steps_per_epoch, on_touch = len(self.shuffle(0)), self.learner.outsiders.note
         self.feed = Feed(recipe, dataset, normalize, machine, steps_per_epoch, on_touch, front)

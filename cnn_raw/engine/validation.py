@@ -14,8 +14,8 @@ import tensorflow as tf
 from cnn_raw import data, nn
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.build import made_up_images, named_variables
-from cnn_raw.engine.devices import HOST, Machine
-from cnn_raw.engine.frozen_front import frozen_front
+from cnn_raw.engine.devices import HOST
+from cnn_raw.engine.frozen_front import FrozenFront
 from cnn_raw.engine.inference import Classifier, batch_rows
 from cnn_raw.engine.probe import intercepted, rewired, trace_layers, unchanged
 from cnn_raw.engine.replicas import from_chief
@@ -25,16 +25,15 @@ from cnn_raw.errors import UserError
 
 
 class Validator:
-    """`twin` is a second network like the learner's."""
+    """`classifier` holds a second network like the learner's, and `front` may stand in for it."""
 
-    def __init__(self, learner: Learner, twin: nn.Layer, dataset: data.Dataset, machine: Machine) -> None:
-        assert learner.normalize
+    def __init__(
+        self, learner: Learner, classifier: Classifier, front: FrozenFront | None, dataset: data.Dataset
+    ) -> None:
         recipe = self.recipe = learner.recipe
-        self.learner, self.dataset, self.machine = learner, dataset, machine
-        self.classifier = Classifier(
-            twin, learner.normalize, dataset.shape, len(dataset.class_names), machine, recipe.flip != "none"
-        )
-        self.variables, self.trained = named_variables(twin), learner.model_variables()
+        self.learner, self.dataset, self.machine = learner, dataset, classifier.machine
+        self.classifier, self.front = classifier, front
+        self.variables, self.trained = named_variables(classifier.model), learner.model_variables()
         size = min(max(recipe.batch_size, batch_rows(dataset.shape)), len(dataset.train))
         count = min(recipe.refresh_batches, len(dataset.train) // size)
         rng = np.random.default_rng([recipe.seed, *b"refresh"])
@@ -42,7 +41,6 @@ class Validator:
         self.refreshers: dict[frozenset[int], Callable] = {}  # compiled, for each set of batch norms
         self.copied = list(self.trained)  # by `copy_weights`
         self.require_true_copy()
-        self.front = frozen_front(recipe, dataset, self.classifier)
         self.scorer = self.front or self.classifier  # its model takes the step's x
         behind = {*map(id, self.scorer.model.variables)}  # a front never changes, so one copy of it serves
         self.copied = [name for name, v in self.variables.items() if id(v) in behind]

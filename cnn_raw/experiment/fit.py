@@ -84,6 +84,7 @@ def fit(
             if not resume:
                 folder.require_unused()
         experiment = Experiment(folder, machine, options, traces or Traces(), quiet)
+        stack.callback(experiment.spare_thread.shutdown, cancel_futures=True)
         try:
             if resume:
                 experiment.resume(recipe, dataset, allow_changed_code)
@@ -108,6 +109,7 @@ class Experiment:
     ) -> None:
         self.folder, self.machine, self.options, self.traces = folder, machine, options, traces
         self.console = Console(quiet or not machine.is_chief)
+        self.spare_thread = ThreadPoolExecutor(1)
         self.started = time.perf_counter()
         self.result: dict[str, Any] | None = None
         self.new_files: list[str] | None = None  # that run.json names, if the run began here
@@ -195,8 +197,13 @@ class Experiment:
             recipe = recipe.replace(normalize=normalize.state()["name"])
             trainer = Trainer(recipe, dataset, normalize, self.machine, transfer.copy_into)
         else:
+            spare_thread = None if normalize else self.spare_thread  # a resume has yet to restore the weights
             trainer = Trainer(
-                recipe, dataset, normalize or make_normalizer(recipe, dataset.train), self.machine
+                recipe,
+                dataset,
+                normalize or make_normalizer(recipe, dataset.train),
+                self.machine,
+                spare_thread=spare_thread,
             )
             if not normalize and (expected := normalizer_of_stored_layers(trainer)):
                 recipe = recipe.replace(normalize=expected.state()["name"])

@@ -26,7 +26,7 @@ from networks import NETWORKS
 from timing import cores
 
 ORDER = (
-    speed.training, speed.today, speed.untuned, speed.python, speed.inference,
+    speed.training, speed.today, speed.untuned, speed.python, speed.inference, speed.published,
     costs.startup, costs.photos, costs.job, costs.accuracy,
 )  # fmt: skip
 SECTIONS = {section.__name__: section for section in ORDER}

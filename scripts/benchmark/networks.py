@@ -24,6 +24,7 @@ class Network(NamedTuple):
     rate_decay: float = 0.0
     epsilon: float = 1e-7
     l2: float = 0.0  # on every filter and matrix but the last
+    own_norms: bool = False  # whether cnn_raw gets a user's own norms in place of the built-in ones
 
     def build(self, makers: dict) -> list:
         """Calls makers[word](*numbers) for a word, and makers["residual"](branch, shortcut) for a block."""
@@ -129,5 +130,8 @@ OTHERS = {
     "five_and_strided": Network("conv:32:5 relu conv:64:3:2 relu conv:64:5:2 relu " + HEAD, 64, 14),
     "residual": Network(blocks(STAGE, 64) + RESIDUAL + "pool " + RESIDUAL + HEAD, 64, 10),
     "own_layer": Network(blocks("conv:{0} own_gain:{0} relu pool", 32, 64, 128) + HEAD, 128, 10),
+}
+OTHERS |= {
+    f"own_{name}": TODAYS[name]._replace(own_norms=True) for name in ("resnet20", "convnext", "group_norm")
 }
 NETWORKS = TUTORIALS | TODAYS | OTHERS

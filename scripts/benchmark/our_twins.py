@@ -20,7 +20,38 @@ class ReLU6(nn.Layer):
         return tf.nn.relu6(x)
 
 
+class OwnBatchNorm(nn.BatchNorm):
+    """These three are spelled as a user would, from TensorFlow's own helpers."""
+
+    def __call__(self, x, *, training, seed=None):
+        mean, variance = tf.nn.moments(x, [0, 1, 2]) if training else (self.mean, self.variance)
+        if training:
+            self.mean.assign_sub(0.01 * (self.mean - mean))
+            self.variance.assign_sub(0.01 * (self.variance - variance))
+        return tf.nn.batch_normalization(x, mean, variance, self.beta, self.gamma, self.epsilon)
+
+
+class OwnLayerNorm(nn.LayerNorm):
+    def __call__(self, x, *, training, seed=None):
+        return tf.nn.batch_normalization(
+            x, *tf.nn.moments(x, [3], keepdims=True), self.beta, self.gamma, 1e-5
+        )
+
+
+class OwnGroupNorm(nn.GroupNorm):
+    def __call__(self, x, *, training, seed=None):
+        groups = tf.reshape(x, [-1, *x.shape[1:3], self.groups, x.shape[3] // self.groups])
+        mean, variance = tf.nn.moments(groups, [1, 2, 4], keepdims=True)
+        return tf.reshape((groups - mean) / tf.sqrt(variance + 1e-5), tf.shape(x)) * self.gamma + self.beta
+
+
 def twin(network: Network) -> Recipe:
+    batch_norm, layer_norm, group_norm = (
+        (OwnBatchNorm, OwnLayerNorm, OwnGroupNorm)
+        if network.own_norms
+        else (nn.BatchNorm, nn.LayerNorm, nn.GroupNorm)
+    )
+
     def options(size, stride):  # under a stride, "SAME" is not PyTorch's padding
         return {"stride": stride, "padding": size // 2 if stride > 1 else "SAME", "bias": network.conv_bias}
 
@@ -29,8 +60,8 @@ def twin(network: Network) -> Recipe:
         "depthwise": lambda _, size, stride=1: nn.DepthwiseConv2D(size, **options(size, stride)),
         "patches": lambda filters, size: nn.Conv2D(filters, size, stride=size, padding="VALID"),
         "dense": nn.Dense, "gain": lambda _: nn.LayerScale(1.0), "own_gain": lambda _: Gain(),
-        "norm": nn.BatchNorm, "layer_norm": lambda _: nn.LayerNorm(),
-        "group_norm": lambda _, groups: nn.GroupNorm(groups),
+        "norm": batch_norm, "layer_norm": lambda _: layer_norm(),
+        "group_norm": lambda _, groups: group_norm(groups),
         "relu": nn.ReLU, "relu6": ReLU6, "gelu": nn.GELU,
         "pool": nn.MaxPool, "overlapping_pool": lambda: nn.MaxPool(3, stride=2, padding=1),
         "average": nn.GlobalAvgPool, "subsample": Subsample,

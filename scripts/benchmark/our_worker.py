@@ -2,7 +2,8 @@
 
 import functools
 
-from timing import calls_a_second, images_a_second, serve
+import numpy as np
+from timing import calls_a_second, cores, images_a_second, serve
 
 import cnn_raw
 
@@ -33,5 +34,16 @@ def predict_one(path: str) -> float:
     return calls_a_second(lambda: run.predict(images[:1]))
 
 
+def onnxruntime_one(path: str) -> float:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores()
+    session = onnxruntime.InferenceSession(path, options)
+    (given,) = session.get_inputs()
+    image = np.random.default_rng(0).integers(256, size=(1, *given.shape[1:]), dtype=np.uint8)
+    return calls_a_second(lambda: session.run(None, {given.name: image}))
+
+
 if __name__ == "__main__":
-    serve(predict, evaluate, predict_one)
+    serve(predict, evaluate, predict_one, onnxruntime_one)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import statistics
+import sys
 
 import numpy as np
 from bench import Bench, Row, command, fastest, speed_row
@@ -85,7 +86,7 @@ def today(bench: Bench):
 
 
 def untuned(bench: Bench):
-    """seven other networks, against the peers and against --kernels plain"""
+    """ten other networks, three with a user's own norms: against the peers and against --kernels plain"""
     for name in bench.networks(OTHERS):
         samples = race(bench, name, ["command", "--kernels plain"])
         yield speed_row(f"Training {name}", samples, "command", FLOAT32, 2)
@@ -101,6 +102,39 @@ def python(bench: Bench):
         yield speed_row(f"`fit`, `{name}`", samples, "fit", ["command"], 0.95)
         late = f"`fit` once TensorFlow has started, `{name}`"
         yield speed_row(late, samples, "fit after TensorFlow", ["--kernels plain"], 1)
+
+
+def published(bench: Bench):
+    """`predict` with published networks at 224 pixels: beside timm, and one image beside onnxruntime"""
+    if not bench.has("timm"):
+        print("The section published needs timm: pip install '.[benchmark]'", file=sys.stderr)
+        return
+    pixels, labels = (
+        np.random.default_rng(0).integers(256, size=(80, 224, 224, 3), dtype=np.uint8),
+        np.arange(80) % 2,
+    )
+    np.savez(data := bench.path(".npz"), x_train=pixels[:8], y_train=labels[:8], x_test=pixels, y_test=labels)
+    for name in ("resnet18.a1_in1k", "convnext_atto.d2_in1k"):
+        run, export = str(bench.path()), str(bench.path(".onnx"))
+        for arguments in (
+            command(recipe="finetune", backbone=name, data=data, val_fraction=0, out=run),
+            ["-m", "cnn_raw.export", run, "--format", "onnx", "--output", export],
+        ):
+            with Process(*arguments) as process:
+                process.finish()
+        peers = {
+            peer: ask
+            for peer, ask in bench.asking("infer_timm", name, len(pixels)).items()
+            if peer not in KERAS
+        }
+        with Worker(["our_worker.py"]) as worker:
+            samples = bench.alternate(peers | {"predict": functools.partial(worker.ask, "predict", run)})
+            yield speed_row(f"`predict`, {len(pixels)} images, `{name}`", samples, "predict", FLOAT32, 2)
+            one = {"predict": ("predict_one", run), "onnxruntime": ("onnxruntime_one", export)}
+            samples = bench.alternate(
+                {who: functools.partial(worker.ask, *task) for who, task in one.items()}
+            )
+            yield speed_row(f"One image, `{name}`", samples, "predict", ["onnxruntime"], 1, "calls/s")
 
 
 def inference(bench: Bench):

@@ -35,11 +35,9 @@ def gigaflops(square) -> float:
     return 2 * len(square) ** 3 / seconds / 1e9
 
 
-def fastest_batch_size(predict, count: int) -> int:
+def fastest_batch_size(predict, count: int, sizes: tuple[int, ...] = (32, 128, 512)) -> int:
     """Lets a peer choose its batch size for inference, and warms up the ragged last batch."""
-    trial = min(count, 512)
-    best = min(
-        (32, 128, 512), key=lambda n: min(timeit.repeat(lambda: predict(trial, n), number=1, repeat=3))
-    )
+    trial = min(count, max(sizes))
+    best = min(sizes, key=lambda n: min(timeit.repeat(lambda: predict(trial, n), number=1, repeat=3)))
     predict(count % best or best, best)
     return best

@@ -131,9 +131,8 @@ def train(name: str, batches: int) -> float:
     return NETWORKS[name].batch_size / seconds_a_step(stepper(name), batches, untimed=2)
 
 
-@functools.lru_cache(1)
-def predictor(name: str, count: int):
-    model, (x, _) = twin(NETWORKS[name]).eval(), examples(count, NETWORKS[name].shape)
+def predictor(model: nn.Module, shape: tuple, count: int, sizes: tuple[int, ...]):
+    x, _ = examples(count, shape)
     with torch.inference_mode():
         forward = tuned(lambda x: model(x))
 
@@ -141,11 +140,28 @@ def predictor(name: str, count: int):
     def predict(count, size):
         return torch.cat([forward(batch) for batch in x[:count].split(size)]).cpu()
 
-    return functools.partial(predict, count, fastest_batch_size(predict, count))
+    return functools.partial(predict, count, fastest_batch_size(predict, count, sizes))
+
+
+@functools.lru_cache(1)
+def twin_predictor(name: str, count: int):
+    return predictor(twin(NETWORKS[name]).eval(), NETWORKS[name].shape, count, (32, 128, 512))
+
+
+@functools.lru_cache(1)
+def timm_predictor(name: str, count: int):
+    import timm
+
+    model = timm.create_model(name, pretrained=True).eval().to(DEVICE, memory_format=torch.channels_last)
+    return predictor(model, (224, 224, 3), count, (4, 16))
 
 
 def infer(name: str, count: int) -> float:
-    return images_a_second(predictor(name, count), count)
+    return images_a_second(twin_predictor(name, count), count)
+
+
+def infer_timm(name: str, count: int) -> float:
+    return images_a_second(timm_predictor(name, count), count)
 
 
 def operations(name: str) -> int:
@@ -204,4 +220,4 @@ def speed_run(steps: int) -> float:
 if __name__ == "__main__":
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
     torch.backends.cudnn.benchmark = True
-    serve(train, infer, operations, products, has_bfloat16, version, speed_run)
+    serve(train, infer, infer_timm, operations, products, has_bfloat16, version, speed_run)
