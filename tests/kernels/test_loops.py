@@ -4,13 +4,16 @@ import ctypes
 import functools
 import os
 import platform
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import special
 
-from cnn_raw.kernels.loops import compiler, transforms, windows, winograd
+from cnn_raw.kernels.loops import compiler, transforms, winograd
 from cnn_raw.kernels.loops.elementwise import Apply, Loop, Read, Write, elementwise
 from cnn_raw.kernels.loops.windows import Sliding
 from cnn_raw.kernels.loops.winograd import Tiling
@@ -20,22 +23,34 @@ TOLERANCE = 3e-4  # of the largest value
 FENCE = 4096
 
 
-def call(loops, method, inputs, shapes, parts):
-    """A stray read, or one of workspace that was never written, gives a NaN. A stray write breaks a fence."""
-    routine = compiler.Routine(loops, method, (*(a.shape for a in inputs), *shapes), parts)
+def execute(routine, sizes, fill):
+    """Runs each part in turn, on the memory that fill(sizes) gives with the workspace's size added."""
     code = compiler.compiled(routine).result()
-    sizes = *map(np.prod, routine.shapes), code.workspace // 4
-    memory = [np.full(size + 2 * FENCE, np.nan, np.float32) for size in sizes]
-    *arrays, workspace = (block[FENCE:-FENCE] for block in memory)
-    for array, given in zip(arrays, inputs, strict=False):
-        array[:] = given.ravel()
+    memory, starts = fill([*sizes, code.workspace // 4])
+    *arrays, workspace = (memory[start:].ctypes.data for start in starts)
     function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(code.address)
-    addresses = (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
-    for part in reversed(range(np.prod(parts))):
-        workspace[:] = np.nan
-        function(addresses, workspace.ctypes.data, part)
-    assert all(np.isnan(block[:FENCE]).all() and np.isnan(block[-FENCE:]).all() for block in memory)
-    return [array.reshape(shape) for array, shape in zip(arrays[len(inputs) :], shapes, strict=True)]
+    for part in reversed(range(np.prod(routine.parts))):
+        memory[starts[-1] : -FENCE] = np.nan
+        function((ctypes.c_void_p * len(arrays))(*arrays), workspace, part)
+    return memory, starts
+
+
+def call(loops, method, inputs, shapes, parts=(1, 1)):
+    """A stray read, or one of workspace that was never written, gives a NaN. A stray write breaks a fence."""
+
+    def fill(sizes):
+        *starts, end = np.cumsum([FENCE, *np.add(sizes, FENCE)]).tolist()
+        memory = np.full(end, np.nan, np.float32)
+        for start, given in zip(starts, inputs, strict=False):
+            memory[start : start + given.size] = given.ravel()
+        return memory, starts
+
+    routine = compiler.Routine(loops, method, (*(a.shape for a in inputs), *shapes), parts)
+    memory, starts = execute(routine, list(map(np.prod, routine.shapes)), fill)
+    assert all(np.isnan(memory[start - FENCE : start]).all() for start in (*starts, len(memory)))
+    return [
+        memory[at : at + np.prod(s)].reshape(s) for at, s in zip(starts[len(inputs) :], shapes, strict=False)
+    ]
 
 
 def check(method, x, w, sides, depthwise=False, parts=(1, 1)):
@@ -102,27 +117,16 @@ def test_the_transforms_are_exact_in_float64(taps):
         np.testing.assert_allclose(transforms.back(a, products), np.correlate(x, w), atol=1e-10)
 
 
-@pytest.mark.parametrize(
-    "processor",
-    [
-        ("arm64-apple-darwin", "apple-m1", ""),
-        ("aarch64-linux-gnu", "generic", "+neon"),
-        ("x86_64-pc-windows-msvc", "haswell", ""),
-    ],
-)
-def test_the_loops_compile_for_other_machines(processor):
-    shapes = (2, 9, 9, 5), (3, 3, 5, 7), (2, 9, 9, 7)
-    steps = [Apply(name, (k,)) for k, name in enumerate(("Erf", "Log", "Round", "Sigmoid", "Sqrt"))]
-    loop = Loop(
-        (9, 7), (Read("float32", (7, 1)), *steps), (Write(5, "float32", (1, 0), 0, "Maximum", "-inf"),)
+def test_a_chain_of_functions_and_its_maximum():
+    steps = [Apply(name, (k,)) for k, name in enumerate(("Erf", "Exp", "Log1p", "Sigmoid", "Sqrt", "Tanh"))]
+    writes = Write(6, "float32", (7, 1)), Write(6, "float32", (1, 0), 0, "Maximum", "-inf")
+    x = np.random.default_rng(0).normal(size=(9, 7))
+    y, largest = call(
+        elementwise, Loop(x.shape, (Read("float32", (7, 1)), *steps), writes), [x], [(63,), (9,)], (2, 1)
     )
-    for routine in (
-        (winograd.winograd, Tiling((4, 4), (1, 1), 8), shapes),
-        (windows.windows, Sliding((1, 1), (1, 1)), shapes),
-        (elementwise, loop, ((63,), (9,))),
-    ):
-        instructions, _ = compiler.traced(compiler.Routine(*routine), "example")
-        assert b"example" in compiler.assembled(instructions, processor)
+    expected = np.tanh(np.sqrt(special.expit(np.log1p(np.exp(special.erf(x))))))
+    np.testing.assert_allclose(y, expected.ravel(), rtol=1e-6)
+    np.testing.assert_array_equal(largest, y.reshape(9, 7).max(1))
 
 
 def test_machine_code_on_disk_is_used_unless_damaged_or_open_to_others(tmp_path, monkeypatch):
@@ -154,25 +158,12 @@ def test_machine_code_on_disk_is_used_unless_damaged_or_open_to_others(tmp_path,
     assert [traces(), traces()] == [3, 3]
 
 
-OLDER_PROCESSOR = """
-import runpy
-from llvmlite import binding
-features = binding.get_host_cpu_features()
-features.update({{name: False for name in features if name.startswith({missing})}})
-binding.get_host_cpu_features, binding.get_host_cpu_name = lambda: features, lambda: "x86-64"
-test = runpy.run_path({file!r})["test_random_shapes"]
-from cnn_raw.kernels.loops.code import LANES
-assert LANES <= {lanes}
-for seed in range(6):
-    test(seed)
-"""
-
-
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it hides features of an x86 processor")
-@pytest.mark.parametrize(
-    ("missing", "lanes"), [(("avx512", "avx10"), 8), (("avx", "f", "va", "vp", "sm", "sha5"), 4)]
-)
-def test_on_narrower_registers(missing, lanes):
-    script = OLDER_PROCESSOR.format(missing=missing, lanes=lanes, file=__file__)
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+@pytest.mark.parametrize("machine", ["avx2", "sse", "apple", "windows", "arm"])
+def test_on_another_processor(machine):
+    """Those of Apple and Windows are only compiled. ARM's run under qemu."""
+    if machine == "arm" and not all(map(shutil.which, ("qemu-aarch64", "aarch64-linux-gnu-gcc"))):
+        pytest.skip("it needs Debian's qemu-user and gcc-aarch64-linux-gnu")
+    script = Path(__file__).with_name("another_processor.py")
+    done = subprocess.run([sys.executable, script, machine], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -76,10 +76,10 @@ def target(triple: str, processor: str, features: str) -> binding.TargetMachine:
     return binding.Target.from_triple(triple).create_target_machine(processor, features, jit=True)
 
 
-def assembled(instructions: str, processor: tuple[str, str, str] = PROCESSOR) -> bytes:
+def assembled(instructions: str) -> bytes:
     module = binding.parse_assembly(instructions)
     module.verify()  # raises, where compiling would end the process
-    return target(*processor).emit_object(module)
+    return target(*PROCESSOR).emit_object(module)
 
 
 @functools.cache
