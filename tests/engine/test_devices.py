@@ -1,9 +1,16 @@
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import tensorflow as tf
 import tiny
 
-from cnn_raw import data, nn
+from cnn_raw import data, load_run, nn
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.devices import Machine, choose_machine
 from cnn_raw.engine.feed import Feed
@@ -116,3 +123,22 @@ def test_the_loss_scale_saves_small_gradients_and_skips_overflow():
     assert (w.numpy(), scale.scale.numpy()) == (-1, 2**14)
     step(tf.constant(0.0))
     assert scale.scale.numpy() == 2**15
+
+
+def test_two_workers_on_the_fast_kernels_train_like_one(tmp_path):
+    flags = "--data digits --recipe fast_digits --limit 65 --epochs 2 --min_steps 0 --batch_size 33 --quiet"
+    command = [sys.executable, "-m", "cnn_raw.train", *flags.split(), "--out"]
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": k}}) for k in range(2)]
+    with contextlib.ExitStack() as stack:
+        runs = []
+        for out, config in zip(("pair", "pair", "alone"), (*configs, ""), strict=True):
+            runs.append(subprocess.Popen([*command, tmp_path / out], env=os.environ | {"TF_CONFIG": config}))
+            stack.callback(runs[-1].kill)
+        assert [run.wait(300) for run in runs] == [0, 0, 0]
+    pair, alone = (load_run(tmp_path / out) for out in ("pair", "alone"))
+    assert "2 replicas, fast kernels" in pair.info["machine"]
+    np.testing.assert_allclose(
+        *([row["train_loss"] for row in run.history] for run in (pair, alone)), rtol=1e-3
+    )

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from cnn_raw import kernels, nn, optim
-from cnn_raw.kernels.graph import plan, program, schedule, spreading
+from cnn_raw.kernels.graph import fusion, plan, program, schedule, spreading
 from cnn_raw.kernels.loops import compiler
 from cnn_raw.kernels.rewriting import Rewrite
 from cnn_raw.kernels.rules import convolution, products
@@ -311,3 +311,19 @@ def test_a_second_model_like_the_first_compiles_nothing_and_keeps_its_own_weight
     second.layers[1].gamma.assign(-second.layers[1].gamma)
     assert_agree(function, arguments)
     assert compiler.compiled.cache_info().misses == compiled > 0
+
+
+@pytest.mark.parametrize("large", [2**10, 2**19])
+def test_bfloat16_rounds_only_large_values_that_wait_for_the_batch(large, monkeypatch):
+    monkeypatch.setattr(fusion, "LARGE", large)
+    network = nn.Sequential(conv(), nn.BatchNorm(), nn.SiLU(), conv(), nn.BatchNorm())
+    function, arguments = passes(network, noise(6, 16, 16, 16))
+    halved = tf.function(kernels.accelerate(function, bfloat16=True), autograph=False)(*arguments)
+    errors = [
+        np.linalg.norm(a - b) / np.linalg.norm(b)
+        for a, b in zip(halved, fast(function)(*arguments), strict=True)
+    ]
+    assert 1e-4 < min(errors[:3]) <= max(errors) < 0.02 if large < 2**19 else not any(errors)
+    assert "winograd_gradients" in {
+        line.how for line in kernels.explain(function, *arguments, runs=0, bfloat16=True)
+    }

@@ -1,16 +1,14 @@
-"""The convolution as defined, with its gradients: for few channels, strides, 1x1 and depthwise filters."""
+"""The convolution as defined, with its gradients: for few channels, strides, 1x1 filters and dense layers."""
 
-import functools
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from cnn_raw.kernels.loops.arrays import Array, row_of_zeros, scratch
-from cnn_raw.kernels.loops.code import LANES, PANELS, REGISTERS, ROWS, Code, Index, Vector, largest_divisor
-from cnn_raw.kernels.loops.product import count_panels, groups, pack, panel_width, product
+from cnn_raw.kernels.loops.arrays import Array, scratch
+from cnn_raw.kernels.loops.code import LANES, PANELS, ROWS, Code, largest_divisor
+from cnn_raw.kernels.loops.product import count_panels, pack, panel_width, product
 
 PACKED = 2**15  # elements of a filter that stay in the cache while the images pass by
 
@@ -104,86 +102,16 @@ def pointwise_filter_gradient(code: Code, _: None, x: Array, dy: Array, dw: Arra
     windows_filter_gradient(code, Sliding((1, 1), (0, 0)), in_rows(x, 256), in_rows(dy, 256), dw)
 
 
-def runs_of_columns(sliding: Sliding, x: Array, w: Array, y: Array, most: int) -> Iterator[tuple]:
-    """Loops over y's columns, a few at a time. Yields those, and for each column of x that their windows
-    see, (that column, [(an output, the tap by which it sees it)]). At the edges, the padding is left out.
-    """
-    across, left, wide, columns = sliding.strides[1], sliding.before[1], w.shape[1], y.shape[2]
-    size = math.ceil(columns / math.ceil(columns / most))
-
-    def run(j: Index, count: int) -> tuple:
-        seen = []
-        for k in range((count - 1) * across + wide):
-            column = j * across + (k - left)
-            if not isinstance(column, int) or 0 <= column < x.shape[2]:
-                seen.append(
-                    (column, [(n, k - n * across) for n in range(count) if 0 <= k - n * across < wide])
-                )
-        return [j + n for n in range(count)], seen
-
-    starts = range(0, columns, size)
-    inner = [j for j in starts if j + size <= columns and len(run(j, size)[1]) == (size - 1) * across + wide]
-    for j in (j for j in starts if j not in inner):
-        yield run(j, min(size, columns - j))
-    for j in x.code.range(len(inner) * size, size):
-        yield run(inner[0] + j, size)
-
-
-def depthwise(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
-    """Each channel has its own filter: w is [u, v, 1, channel]."""
-    (high, wide, _, channels), zeros = w.shape, row_of_zeros(x)
-
-    def add(n: Index, top: Index, seen: list, c: Index, totals: list[Vector], u: Index) -> list[Vector]:
-        row, taps, totals = x.row(n, top + u, zeros), [w[u, v, 0, c] for v in range(wide)], list(totals)
-        for column, uses in seen:
-            value = row[column, c]
-            for k, v in uses:
-                totals[k] += value * taps[v]
-        return totals
-
-    for row in code.share(ROWS, math.prod(y.shape[:2])):
-        n, i = divmod(row, y.shape[1])
-        top = i * sliding.strides[0] + -sliding.before[0]
-        for columns, seen in runs_of_columns(sliding, x, w, y, min(max(REGISTERS - 1 - wide, 4), 14)):
-            for c in code.share(PANELS, channels, LANES):
-                totals = [code.constant(0)] * len(columns)
-                totals = code.sums((high,), functools.partial(add, n, top, seen, c), totals)
-                for j, total in zip(columns, totals, strict=True):
-                    y[n, i, j, c] = total
-
-
-def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, dw: Array) -> None:
-    (high, wide, _, channels), zeros = dw.shape, row_of_zeros(x)
-
-    def add(n: Index, us: list, columns: list, seen: list, c: Index, totals: list[Vector], i: Index) -> list:
-        rows = [x.row(n, i * sliding.strides[0] + u + -sliding.before[0], zeros) for u in us]
-        slope, totals = functools.cache(lambda k: dy[n, i, columns[k], c]), list(totals)
-        for (column, uses), (r, row) in itertools.product(seen, enumerate(rows)):
-            value = row[column, c]
-            for k, v in uses:
-                totals[r * wide + v] += value * slope(k)
-        return totals
-
-    for c in code.share(PANELS, channels, LANES):
-        for u, v in code.grid(high, wide):
-            dw[u, v, 0, c] = code.constant(0)
-    for n in code.range(dy.shape[0]):
-        for run in runs_of_columns(sliding, x, dw, dy, 8):
-            for c in code.share(PANELS, channels, LANES):
-                for us in groups(code, high, max((REGISTERS - 1) // wide - 1, 1)):
-                    totals = [code.constant(0)] * (len(us) * wide)
-                    totals = code.sums(dy.shape[1:2], functools.partial(add, n, us, *run, c), totals)
-                    for (u, v), total in zip(itertools.product(us, range(wide)), totals, strict=True):
-                        dw[u, v, 0, c] += total
-
-
 def windows_input_gradient(code: Code, sliding: Sliding, dy: Array, w: Array, dx: Array) -> None:
+    in_phases(windows, sliding, dy, w.swapped(), dx)
+
+
+def in_phases(convolve: Callable, sliding: Sliding, dy: Array, w: Array, dx: Array) -> None:
     """dx is dy convolved with the filter turned round.
 
     Inputs that lie a stride apart meet the same taps, so each such phase is a convolution with no stride.
     """
-    dense = w.shape[2] == dx.shape[3]
-    turned, convolve = (w.flipped().swapped(), windows) if dense else (w.flipped(), depthwise)
+    code, turned = dy.code, w.flipped()
 
     def every(array: Array, axis: int, starts: list[int]) -> Array:
         """array[starts[0]::down, starts[1]::across], on `axis` and the next."""

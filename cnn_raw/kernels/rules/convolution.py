@@ -12,6 +12,7 @@ from cnn_raw.kernels.graph.spreading import Cost
 from cnn_raw.kernels.loops import windows, winograd
 from cnn_raw.kernels.loops.arrays import padded
 from cnn_raw.kernels.loops.code import LANES
+from cnn_raw.kernels.loops.depthwise import depthwise, depthwise_filter_gradient, depthwise_input_gradient
 from cnn_raw.kernels.loops.product import count_panels
 from cnn_raw.kernels.loops.transforms import MOST_POINTS
 from cnn_raw.kernels.loops.windows import Sliding
@@ -25,7 +26,7 @@ TAP = 2  # and what a tap of a depthwise filter costs
 LARGEST = 16  # side of a filter whose loops are written out, or area of a stride
 OUTPUT, INPUT, WEIGHTS = range(3)  # what an operation computes: the output, or one of the two gradients
 WINDOWS = windows.windows, windows.windows_input_gradient, windows.windows_filter_gradient
-DEPTHWISE = windows.depthwise, windows.windows_input_gradient, windows.depthwise_filter_gradient
+DEPTHWISE = depthwise, depthwise_input_gradient, depthwise_filter_gradient
 WINOGRAD: tuple[Callable, ...] = (
     winograd.winograd,
     winograd.winograd_input_gradient,
@@ -59,14 +60,14 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
     )
     window, strides = w[:2], tuple(op.get_attr("strides")[1:3])
     dense = w[2:] == (x[-1], y[-1]) and "Depthwise" not in op.type
-    depthwise = x[-1] == y[-1] == math.prod(w[2:]) and max(window) <= LARGEST and not dense
+    by_channel = x[-1] == y[-1] == math.prod(w[2:]) and max(window) <= LARGEST and not dense
     if held_as(result) != "float32" or set(op.get_attr("dilations")) != {1} or len(x) != 4:
         raise NoRule("it is dilated, or not of float32")
-    if not (dense or depthwise) or (part == INPUT and math.prod(strides) > LARGEST):
+    if not (dense or by_channel) or (part == INPUT and math.prod(strides) > LARGEST):
         raise NoRule("it has groups, several filters for each channel, or a long stride")
     sliding = Sliding(strides, zeros_before(op, x, window, y))
 
-    taps, shape = (*window, 1, y[-1]) if depthwise else w, static_shape(result)
+    taps, shape = (*window, 1, y[-1]) if by_channel else w, static_shape(result)
     images = plan.chunks(rest[0] if part == INPUT else a)
     other = plan.chunks(rest[0]) if part == WEIGHTS else plan.reshaped(plan.whole(b), taps)
     if dense and (*window, *strides) == (1, 1, 1, 1) and x[:3] == y[:3]:
@@ -74,7 +75,7 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
             return along_pixels(images, other, shape, plan)
         return along_channels(images, other, shape, plan, transposed=part == INPUT)
 
-    if depthwise:
+    if by_channel:
         parts = {"panels": padded(y[3]) // LANES} if part == WEIGHTS else {"rows": y[1]}
         methods: dict[tuple, Cost] = {
             (DEPTHWISE[part], sliding): Cost(TAP * math.prod((*y, *window)), **parts)
