@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from cnn_raw import data, nn
-from cnn_raw.engine import checkpoint
 from cnn_raw.engine.inference import Classifier, Scored, batch_rows
 from cnn_raw.recipes import Recipe
 
@@ -34,7 +33,7 @@ class FrozenFront(Classifier):
         self.coming: dict[
             int, tuple[Future, int]
         ] = {}  # by the same: a part that is under way, and its row there
-        self.weights_then = ""
+        self.weights_then: list[tuple[tf.Variable, np.ndarray]] = []  # when those were started
         settings = whole.shape, whole.classes, whole.machine, whole.mirror
         self.front = Classifier(nn.Sequential(*whole.model.layers[:depth]), whole.normalize, *settings)
         super().__init__(self.behind(whole.model), tf.identity, *settings)
@@ -57,20 +56,21 @@ class FrozenFront(Classifier):
 
     def work_ahead(self, splits: list[data.Split], thread: Executor) -> None:
         """Starts on these images, while Python, on one core, sets up the rest of the run."""
-        self.weights_then = checkpoint.sha256(self.front.model.variables)
+        self.weights_then = [(v, v.numpy()) for v in self.front.model.variables]
         for split in splits:
             for start in range(0, len(split), size := 4 * batch_rows(split.shape)):
                 future = thread.submit(self.outputs, part := split.subset(slice(start, start + size)))
                 self.coming |= {image: (future, k) for k, image in enumerate(part.hashes().tolist())}
 
+    def has_its_first_weights(self) -> bool:
+        """Not if the training data or a second `build` has given it others."""
+        pairs = zip(self.front.model.variables, self.weights_then, strict=False)
+        return all(v is then and np.array_equal(v, value) for v, (then, value) in pairs)
+
     def remember(self, split: data.Split) -> list[int]:
         """Computes the outputs that are missing. Returns the images' hashes."""
-        if (
-            self.coming
-            and not self.remembered
-            and checkpoint.sha256(self.front.model.variables) != self.weights_then
-        ):
-            while self.coming:  # the front has been given other weights since
+        if self.coming and not (self.remembered or self.has_its_first_weights()):
+            while self.coming:
                 self.coming.popitem()[1][0].cancel()
         hashes = split.hashes().tolist()
         for image in self.coming.keys() & hashes:

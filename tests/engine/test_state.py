@@ -219,6 +219,16 @@ def test_a_frozen_front_is_computed_once_and_changes_no_result(tmp_path, monkeyp
     assert tiny.rows(whole.path) == [pytest.approx(row, rel=1e-4) for row in tiny.rows(again.path)]
 
 
+@pytest.mark.parametrize("first", [nn.PatchWhitening, lambda: nn.Conv2D(4)], ids=["from data", "fixed"])
+def test_a_front_that_starts_early_uses_the_weights_that_are_trained_behind(tmp_path, first):
+    def model(classes):
+        return nn.Sequential(nn.Frozen(first(), nn.ReLU(), nn.GlobalAvgPool()), nn.Dense(classes))
+
+    recipe = tiny.RECIPE.replace(model=model, epochs=2)
+    early, plain = (tiny.train(recipe, tmp_path / kernels, kernels=kernels) for kernels in ("auto", "plain"))
+    assert tiny.rows(early.path) == [pytest.approx(row, rel=1e-3) for row in tiny.rows(plain.path)]
+
+
 def test_a_last_batch_of_one_image_does_not_set_the_statistics(tmp_path):
     """With a momentum of 0.6 and no refresh, as in the fast recipes."""
     recipe = tiny.RECIPE.replace(model=lambda k: nn.Sequential(nn.BatchNorm(0.6), tiny.linear(k)))

@@ -70,10 +70,12 @@ def test_a_late_start_keeps_the_fast_kernels_and_hides_no_nan():
 import os
 os.environ.pop("XLA_FLAGS", None)
 import numpy as np, tensorflow as tf
+tf.config.experimental.enable_op_determinism()
 tf.function(tf.abs, jit_compile=True)(1.0)
 import cnn_raw
 from cnn_raw.engine.devices import choose_machine
-run = cnn_raw.fit(cnn_raw.preset("raw").replace(data="data.npz", epochs=1), "late", quiet=True)
+recipe = cnn_raw.preset("raw").replace(data="data.npz", epochs=1, tensorboard=True)
+run = cnn_raw.fit(recipe, "late", quiet=True)
 print(run.info["kernels"])
 larger = choose_machine().compile(lambda x: tf.maximum(x, tf.reverse(x, [1, 2])), accelerate=True)
 print(np.isnan(larger(tf.where([[[True]], [[False]]], np.nan, tf.ones([2, 2, 2, 16])))).all())

@@ -11,7 +11,7 @@ from cnn_raw.data.dataset import SPLITS
 from cnn_raw.data.readers import labels
 from cnn_raw.data.readers.files import first_split, spaced, split_named
 from cnn_raw.data.readers.folders import Place, places_of, without_masks_and_copies
-from cnn_raw.data.readers.label_tables import Listing, find_listings
+from cnn_raw.data.readers.label_tables import SUFFIXES, Listing, find_listings
 from cnn_raw.data.readers.labels import LABEL, spelling
 from cnn_raw.data.readers.photos import has_suffix
 from cnn_raw.data.readers.reading import Ambiguous, Photo, Reading, some
@@ -72,7 +72,11 @@ def labelled_photos(
 
     photos = [Photo(place.split, place.label, path) for path, place in places.items() if place.label]
     if not photos:
-        raise UserError(f"the images in {root} are in no class folders, and no table labels them; {HOW}")
+        seen = [Path(path).name for path in others if path.lower().endswith(SUFFIXES)]
+        tried = f" (no labels were found in {some(seen)})" if seen else ""
+        raise UserError(
+            f"the images in {root} are in no class folders, and no table labels them{tried}; {HOW}"
+        )
     tell(places, entries, others, reading)
     return sorted(photos, key=lambda photo: SPLITS.index(photo.split))
 

@@ -99,9 +99,8 @@ class Program:
             for step, one in self.pass_of.items()
             for images in set(itertools.chain(*one.chunks))
         }
-        self.cores = min(
-            cores(), os.cpu_count() or 1, max(sum(one.jobs for one in passes) for passes in segment)
-        )
+        widest = max(sum(one.jobs for one in passes) for passes in segment)
+        self.cores = min(cores(), os.cpu_count() or 1, widest)
         self.tensors = {owner: Place(k) for k, owner in enumerate((*self.outputs, *self.inputs), ARENA + 1)}
         offsets, self.arena = lay_out(self.between_passes())
         self.tensors |= {owner: Place(ARENA, offset) for owner, offset in offsets.items()}

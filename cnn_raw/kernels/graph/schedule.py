@@ -20,8 +20,7 @@ from cnn_raw.kernels.loops.code import largest_divisor
 from cnn_raw.startup import cores
 
 CACHED = 2**17  # elements of one step's arrays that stay in the cache until the next step
-
-MOST_GROUPS = 32
+MOST_GROUPS = 32  # of images in a pass, unless there are more cores
 TOUCH = 8  # what it costs to read or write an element, in multiplications
 
 
@@ -81,13 +80,16 @@ def schedule(wanted: Sequence[Node], batch: int, *, bfloat16: bool = False) -> l
             order += [step for step in steps if not step.looped]
             found += passes([step for step in steps if step.looped], batch)
         order += [rounds(found, batch)] if found else []
-    read = {owner for step in each_step(order) for owner in step.reads.values()}
-    for step in each_step(order):  # a value need not be stored, if all who use it came to share its loop
-        if step.looped:
-            step.results[:], step.writes[:] = zip(
-                *((n, o) for n, o in zip(step.results, step.writes, strict=True) if o in read), strict=True
-            )
+    drop_unread(list(each_step(order)))
     return order
+
+
+def drop_unread(steps: list[Step]) -> None:
+    """A value need not be stored, if all who use it have come to share its loop."""
+    read = {owner for step in steps for owner in step.reads.values()}
+    for step in (step for step in steps if step.looped):
+        wanted = [k for k, owner in enumerate(step.writes) if owner in read]
+        step.results, step.writes = [step.results[k] for k in wanted], [step.writes[k] for k in wanted]
 
 
 def reachable(wanted: Sequence[Node]) -> list[Node]:
@@ -129,9 +131,8 @@ def fills_by_rows(node: Node, batch: int) -> bool:
 def passes(steps: list[Step], batch: int) -> list[Pass]:
     """A new pass starts where a kernel needs many more images at once than another has room for."""
     found: list[Pass] = []
-    fewest = room = most = (
-        0.0  # images that the pass needs at once, that fit into the cache, and that it bears
-    )
+    # How many images the pass needs at once, how many fit into the cache, and how many it can bear.
+    fewest = room = most = 0.0
     joinable = None
     for step in steps:
         first, split = step.results[0], split_of(step, batch)
@@ -156,7 +157,7 @@ def passes(steps: list[Step], batch: int) -> list[Pass]:
 
 
 def in_smaller_groups(one: Pass) -> list[list[int]]:
-    """With several jobs for each, cores even out their loads. But each job has its own copy of every sum."""
+    """Several jobs for each core even out their loads. But each job has its own copy of every sum."""
     summed = sum(owner.size for step in one.steps for owner in step.writes if owner.form is Form.SUMMED)
     most = min(MOST_GROUPS, 2 * CACHED / max(summed, 1)) // len(one.chunks)
     counts = list(map(len, one.chunks))
@@ -184,7 +185,8 @@ def rounds(found: list[Pass], batch: int) -> Segment:
         number = max([floor, *(ready.get(owner, 0) for step in one.steps for owner in step.reads.values())])
         floor = number if one.by_image else floor
         ready |= {owner: number + 1 for step in one.steps for owner in step.writes}
-        segment += [[]] * (number == len(segment))
+        if number == len(segment):
+            segment.append([])
         segment[number].append(one)
     return segment
 

@@ -12,8 +12,9 @@ from cnn_raw.kernels.loops.windows import Sliding, in_phases
 
 
 def runs_of_columns(sliding: Sliding, x: Array, w: Array, y: Array, most: int) -> Iterator[tuple]:
-    """Loops over y's columns, a few at a time. Yields those, and for each column of x that their windows
-    see, (that column, [(an output, the tap by which it sees it)]). At the edges, the padding is left out.
+    """Loops over the columns of y, at most `most` at a time, and yields them with what their windows see.
+
+    That is a list of pairs: a column of x, and each (output, tap) that meets it. Padding is left out.
     """
     across, left, wide, columns = sliding.strides[1], sliding.before[1], w.shape[1], y.shape[2]
     size = math.ceil(columns / math.ceil(columns / most))
@@ -32,8 +33,8 @@ def runs_of_columns(sliding: Sliding, x: Array, w: Array, y: Array, most: int) -
     inner = [j for j in starts if j + size <= columns and len(run(j, size)[1]) == (size - 1) * across + wide]
     for j in (j for j in starts if j not in inner):
         yield run(j, min(size, columns - j))
-    for j in x.code.range(len(inner) * size, size):
-        yield run(inner[0] + j, size)
+    for step in x.code.range(len(inner) * size, size):
+        yield run(inner[0] + step, size)
 
 
 def depthwise(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
@@ -62,8 +63,10 @@ def depthwise(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Non
 def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, dw: Array) -> None:
     (high, wide, _, channels), zeros = dw.shape, row_of_zeros(x)
 
-    def add(n: Index, us: list, columns: list, seen: list, c: Index, totals: list[Vector], i: Index) -> list:
-        rows = [x.row(n, i * sliding.strides[0] + u + -sliding.before[0], zeros) for u in us]
+    def add(
+        n: Index, tap_rows: list, columns: list, seen: list, c: Index, totals: list[Vector], i: Index
+    ) -> list:
+        rows = [x.row(n, i * sliding.strides[0] + u + -sliding.before[0], zeros) for u in tap_rows]
         slope, totals = functools.cache(lambda k: dy[n, i, columns[k], c]), list(totals)
         for (column, uses), (r, row) in itertools.product(seen, enumerate(rows)):
             value = row[column, c]
@@ -75,12 +78,14 @@ def depthwise_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array,
         for u, v in code.grid(high, wide):
             dw[u, v, 0, c] = code.constant(0)
     for n in code.range(dy.shape[0]):
-        for run in runs_of_columns(sliding, x, dw, dy, 8):
+        for columns, seen in runs_of_columns(sliding, x, dw, dy, 8):
             for c in code.share(PANELS, channels, LANES):
-                for us in groups(code, high, max((REGISTERS - 1) // wide - 1, 1)):
-                    totals = [code.constant(0)] * (len(us) * wide)
-                    totals = code.sums(dy.shape[1:2], functools.partial(add, n, us, *run, c), totals)
-                    for (u, v), total in zip(itertools.product(us, range(wide)), totals, strict=True):
+                for tap_rows in groups(code, high, max((REGISTERS - 1) // wide - 1, 1)):
+                    totals = [code.constant(0)] * (len(tap_rows) * wide)
+                    totals = code.sums(
+                        dy.shape[1:2], functools.partial(add, n, tap_rows, columns, seen, c), totals
+                    )
+                    for (u, v), total in zip(itertools.product(tap_rows, range(wide)), totals, strict=True):
                         dw[u, v, 0, c] += total
 
 

@@ -28,14 +28,14 @@ def pack(w: Array, first: Index, panel: Array) -> None:
                 panel[u, v, c, k] = w[u, v, c, first + k]
         return
     whole, rest = divmod(channels, LANES)
-    for u, v, k in code.grid(high, wide, width // LANES):
+    for u, v, vector in code.grid(high, wide, width // LANES):
         # Past the last filter it repeats that one. No one stores what comes of it.
-        rows = [code.least(first + k * LANES + lane, filters - 1) for lane in range(LANES)]
+        rows = [code.least(first + vector * LANES + lane, filters - 1) for lane in range(LANES)]
         for start, blocks, count in ((0, whole, LANES), (whole * LANES, rest > 0, rest)):
             for c in code.range(blocks * LANES, LANES):
                 block = transposed([w.swapped()[u, v, row, start + c] for row in rows])
                 for lane in range(count):
-                    panel[u, v, start + c + lane, k * LANES] = block[lane]
+                    panel[u, v, start + c + lane, vector * LANES] = block[lane]
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:

@@ -141,11 +141,13 @@ def take_part(code: Code, table: Words, board: Words, core: Position) -> None:
             ):
                 run_job(code, table, board, arrays, indices, table.record(jobs, 4, k))
                 board.increase(DONE)
-        for looks in code.until(
-            lambda _, finished=finished: f"icmp uge i64 {board.latest(DONE)}, {finished}"
-        ):
-            with code.when(f"icmp ugt i64 {looks}, {PATIENCE}"):
-                code.call("i32", "let_others_run")
+        wait_for(code, board, finished)
+
+
+def wait_for(code: Code, board: Words, jobs: Position) -> None:
+    for looks in code.until(lambda _: f"icmp uge i64 {board.latest(DONE)}, {jobs}"):
+        with code.when(f"icmp ugt i64 {looks}, {PATIENCE}"):
+            code.call("i32", "let_others_run")
 
 
 def run_job(

@@ -99,10 +99,10 @@ class Tiles:
                 image = n + code.least(top, 1) * -y.shape[0] + y.shape[0]
                 earlier = [y.row(image, top + (i - above), zeros) for i in range(down.shape[1] - high)]
                 for x, c in code.grid(y.shape[2], vectors):
-                    place = x, channel + c * LANES
+                    at = x, channel + c * LANES
                     column = [half[p, x + left, c * LANES] for p in range(len(down))]
                     for i, value in enumerate(back(down, column)):
-                        rows[i][place] = value + earlier[i][place] if i < len(earlier) else value
+                        rows[i][at] = value + earlier[i][at] if i < len(earlier) else value
 
         return restore
 
@@ -131,6 +131,7 @@ class Product:
                 self.row[q, c, k * LANES] = value
 
     def multiply(self, at_point: Array, point: Index, q: Index) -> None:
+        """`at_point` is [tile, channel], and q is the point's place in its row."""
         for t, k, total in product(at_point, self.row.part(q)):
             self.products[point, t, k] = total
 
@@ -161,6 +162,7 @@ class FilterGradient:
                 self.row[q, c, first + k] = total
 
     def add_row(self, panel: Index, weights: list[Vector]) -> None:
+        """Transforms a row of points back to the filter's taps. `weights` is that row of G."""
         sums = self.sums_of(panel)
         for c, k in self.tiles.code.grid(*sums.shape[:2]):
             row = back(self.tiles.across.taps, [self.row[q, c, k * LANES] for q in range(self.row.shape[0])])
@@ -199,8 +201,11 @@ def through_blocks(
                 if result:
                     result.transform_filter(weights)
                 for q in code.range(columns):
-                    for user in filter(None, (result, dw)):
-                        user.multiply(transformed.part(p * columns + q), p * columns + q, q)
+                    point = p * columns + q
+                    if result:
+                        result.multiply(transformed.part(point), point, q)
+                    if dw:
+                        dw.multiply(transformed.part(point), point, q)
                 if dw:
                     dw.add_row(panel, weights)
             if result:

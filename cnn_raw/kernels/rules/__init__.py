@@ -84,7 +84,7 @@ class Reading(Plan):
             return outputs
 
         after = tuple(self.replayed[earlier] for earlier in op.control_inputs if earlier in self.replayed)
-        node = Plain(tuple(map(self.whole, op.inputs)), None, "", function=function, after=after)
+        node: Node = Plain(tuple(map(self.whole, op.inputs)), None, "", function=function, after=after)
         if not has_effects(op):  # such as Adam's correction, which is the same for every weight
             settings = sorted((key, value.SerializeToString()) for key, value in attributes(op).items())
             node = self.made.setdefault((op.type, node.inputs, after, *settings), node)

@@ -47,7 +47,7 @@ def along_channels(x: Node, w: Node, shape: Shape, plan: Plan, *, transposed: bo
 def along_pixels(x: Node, dy: Node, shape: Shape, plan: Plan) -> Node:
     """x.T @ dy, which is the gradient of w in x @ w."""
     images, form = (plan.batch, Form.SUMMED) if x.chunked else (1, Form.WHOLE)
-    cost = product_cost(math.prod(x.shape[:-1]), *shape[-2:], images, summed=True)
+    cost = product_cost(math.prod(x.shape[:-1]), shape[-2], shape[-1], images, summed=True)
     return plan.kernel((x, dy), shape, form, {(pointwise_filter_gradient, None): cost})
 
 
