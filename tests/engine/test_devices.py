@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 import tiny
 
-from cnn_raw import data, load_run, nn
+from cnn_raw import data, fit, load_run, nn, preset
 from cnn_raw.engine import checkpoint
 from cnn_raw.engine.devices import Machine, choose_machine
 from cnn_raw.engine.feed import Feed
@@ -126,19 +126,33 @@ def test_the_loss_scale_saves_small_gradients_and_skips_overflow():
 
 
 def test_two_workers_on_the_fast_kernels_train_like_one(tmp_path):
-    flags = "--data digits --recipe fast_digits --limit 65 --epochs 2 --min_steps 0 --batch_size 33 --quiet"
-    command = [sys.executable, "-m", "cnn_raw.train", *flags.split(), "--out"]
+    """On noise: an exact tie in a pool, as on blank paper, may go either way under the fast kernels."""
+    pixels = np.random.default_rng(0).integers(0, 256, (65, 16, 16, 3), np.uint8)
+    np.savez(tmp_path / "noise.npz", x_train=pixels, y_train=np.arange(65) % 3)
+    settings = {"data": str(tmp_path / "noise.npz"), "epochs": 2, "min_steps": 0, "batch_size": 65}
+    flags = [f"--{name}={value}" for name, value in settings.items()]
+    command = [
+        sys.executable,
+        "-m",
+        "cnn_raw.train",
+        "--recipe=fast_digits",
+        *flags,
+        "--out",
+        tmp_path / "pair",
+    ]
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{free.getsockname()[1]}" for free in (a, b)]}
     configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": k}}) for k in range(2)]
     with contextlib.ExitStack() as stack:
-        runs = []
-        for out, config in zip(("pair", "pair", "alone"), (*configs, ""), strict=True):
-            runs.append(subprocess.Popen([*command, tmp_path / out], env=os.environ | {"TF_CONFIG": config}))
-            stack.callback(runs[-1].kill)
-        assert [run.wait(300) for run in runs] == [0, 0, 0]
-    pair, alone = (load_run(tmp_path / out) for out in ("pair", "alone"))
-    assert "2 replicas, fast kernels" in pair.info["machine"]
-    np.testing.assert_allclose(
-        *([row["train_loss"] for row in run.history] for run in (pair, alone)), rtol=1e-3
+        workers = [subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}) for config in configs]
+        for worker in workers:
+            stack.callback(worker.kill)
+        assert [worker.wait(300) for worker in workers] == [0, 0]
+    pair, alone = (
+        load_run(tmp_path / "pair"),
+        fit(preset("fast_digits").replace(**settings), tmp_path / "alone", kernels="plain"),
     )
+    assert "2 replicas, fast kernels" in pair.info["machine"]
+    for got, expected in zip(pair.history, alone.history, strict=True):
+        assert got["train_loss"] == pytest.approx(expected["train_loss"], rel=1e-3)
+    assert alone.history[1]["train_loss"] < 0.99 * alone.history[0]["train_loss"]

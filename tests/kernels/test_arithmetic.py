@@ -188,7 +188,7 @@ def test_an_error_in_the_rewriter_runs_the_function_plain_and_once(part, monkeyp
 
     assert kernels.usable()
     calls = tf.Variable(1.0)
-    monkeypatch.setattr(rewriting, part, lambda *_: 1 / 0)
+    monkeypatch.setattr(rewriting, part, lambda *_, **__: 1 / 0)
     np.testing.assert_array_equal(fast(step, NOISE), 2 * NOISE)
     np.testing.assert_array_equal(fast(step, NOISE), 3 * NOISE)
     notes = capsys.readouterr().err

@@ -430,7 +430,7 @@ def test_the_fast_kernels_pass_a_step_with_state():
     ("make", "words"), [(nn.ReLU, "2 ReLU: its output"), (TwoModes, "2 TwoModes: its output in inference")]
 )
 def test_a_fast_kernel_that_is_off_is_named(make, words, monkeypatch):
-    def spoil(function):
+    def spoil(function, **_):
         def spoiled(*arguments):
             with monkeypatch.context() as patch:
                 patch.setattr(tf.nn, "relu", lambda x, relu=tf.nn.relu: 1.001 * relu(x))
