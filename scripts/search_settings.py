@@ -48,6 +48,8 @@ def main():
     design = np.array([np.ones(flags.trials), *(drawn[:, k] == factor for k, factor in changes)]).T
     effects, (squares,), *_ = np.linalg.lstsq(design, scores)
     errors = np.sqrt(squares / (flags.trials - len(effects)) * np.diag(np.linalg.inv(design.T @ design)))
+    if not recipe.pad:
+        print("This recipe does not pad, so those two rows show what chance alone does.")
     names = ["the recipe", *(f"{SETTINGS[k]} x {factor}" for k, factor in changes)]
     for name, effect, error in zip(names, effects, errors, strict=True):
         print(f"{name:24}{effect:+7.2f}, standard error {error:.2f}")

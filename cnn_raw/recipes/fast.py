@@ -45,6 +45,7 @@ FAST_DIGITS = FAST_SMALL.replace(
     data="mnist",
     epochs=4,
     learning_rate=0.12,
+    label_smoothing=0.3,
     pad=1,
 )
 FAST = FAST_SMALL.replace(

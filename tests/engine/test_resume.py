@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import signal
 from pathlib import Path
@@ -40,14 +39,14 @@ def test_a_signal_saves_at_the_step_and_the_run_ends_the_same(unbroken, tmp_path
 
 def test_a_kill_at_any_write_loses_nothing(tmp_path, monkeypatch):
     """The folder is copied as it stands before each rename, which is all that a kill can leave."""
-    recipe, replace, states = tiny.LINEAR.replace(epochs=2, batch_size=27), os.replace, []
+    recipe, replace, states = tiny.LINEAR.replace(epochs=2, batch_size=27), Path.replace, []
 
     def copy_first(*paths):
         states.append(shutil.copytree(tmp_path / "run", tmp_path / str(len(states))))
-        replace(*paths)
+        return replace(*paths)
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "replace", copy_first)
+        patch.setattr(Path, "replace", copy_first)
         expected = tiny.outcome(tiny.train(recipe, tmp_path / "run", eager=True))
     assert len(states) > 20
     for state in states:

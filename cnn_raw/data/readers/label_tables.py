@@ -122,7 +122,7 @@ def column_of_files(path: Path, index: Index) -> tuple[str, int] | None:
     """The separator and the column that name the most photos."""
     head, scores = tables.first_lines(path, FIRST_ROWS), {}
     marks = [m for m in tables.SEPARATORS if sum(m in line for line in head.values()) >= len(head) / 2]
-    for separator in sorted([*marks, "\0"], key=lambda mark: mark == " "):  # \0 leaves a line whole
+    for separator in sorted([*marks, "\x1f"], key=lambda mark: mark == " "):  # \x1f leaves it whole
         rows = rows_of(path, head.items(), separator).values()
         for column in range(min(max(map(len, rows), default=0), FIRST_COLUMNS)):
             cells = [cell_of(row, column) for row in rows]

@@ -241,7 +241,8 @@ class PixelTable:
         if self.separator != ",":
             texts = [DECIMAL_COMMA.sub(".", text) if "," in text else text for text in texts]
         converters: dict[Any, Any] = {column: partial(keep, column) for column in others}
-        whole = not any("." in text or "-" in text for text in texts)  # integers parse twice as fast
+        # Integers parse twice as fast. But before 2.3, NumPy would make one of "nan", "inf" or "5e-1" too.
+        whole = not any(mark in text for text in texts for mark in ".-nN")
         dtype, separator = np.dtype("i4" if whole else "f4"), self.separator.strip(" ") or None
         values = np.loadtxt(texts, dtype, None, separator, converters, ndmin=2, quotechar='"')
         if values.shape != (len(lines), self.width):
