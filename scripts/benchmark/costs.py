@@ -34,7 +34,7 @@ def startup(bench: Bench):
     def first_step(name: str, cache: dict) -> float:
         schedule = f"{HERE / 'first_step.py'}:schedule"
         flags = {"recipe": name, "data": bench.flags.data, "schedule": schedule, "out": bench.path()}
-        return seconds_to_mark(command(**flags), cache)
+        return seconds_to_mark(command(**flags, warmup=0), cache)  # a warm-up would put off the schedule
 
     bare_import = ["-c", "import os, tensorflow; open(os.environ['MARK'], 'w')"]
     for name in bench.networks([*TUTORIALS, "resnet20"], default=["all_conv", "resnet20"]):
