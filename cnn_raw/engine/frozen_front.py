@@ -30,9 +30,7 @@ class FrozenFront(Classifier):
     def __init__(self, whole: Classifier, depth: int) -> None:
         self.whole, self.depth = whole, depth
         self.remembered: dict[int, np.ndarray] = {}  # by the image's hash
-        self.coming: dict[
-            int, tuple[Future, int]
-        ] = {}  # by the same: a part that is under way, and its row there
+        self.coming: dict[int, tuple[Future, int]] = {}  # likewise: a part under way, and the row there
         self.weights_then: list[tuple[tf.Variable, np.ndarray]] = []  # when those were started
         settings = whole.shape, whole.classes, whole.machine, whole.mirror
         self.front = Classifier(nn.Sequential(*whole.model.layers[:depth]), whole.normalize, *settings)

@@ -76,9 +76,8 @@ def on_replicas(strategy: tf.distribute.Strategy, step: Callable, accelerate: Ca
             r = replica.replica_id_in_sync_group
             return x[r::count], targets[r::count], rate, seed + [0, r]
 
-        if (
-            x.shape[0] < count
-        ):  # oneDNN crashes on an empty share. Outside `run`, an update reaches every copy
+        # oneDNN crashes on an empty share. Outside `run`, an update reaches every copy.
+        if x.shape[0] < count:
             return step(x, targets, rate, seed)
         return accelerate(on_shares)(*strategy.experimental_distribute_values_from_function(share))
 

@@ -45,9 +45,8 @@ def fuses(source: Node, reader: Node) -> bool:
     )
 
 
-Levels: TypeAlias = dict[
-    Node, tuple[int, int]
-]  # how many segments end before a node, and then how many passes
+# How many segments end before a node, and then how many passes.
+Levels: TypeAlias = dict[Node, tuple[int, int]]
 
 
 def readers_of(nodes: list[Node], level: Levels, kept: set[Node]) -> tuple[dict[Node, list[Node]], Levels]:
