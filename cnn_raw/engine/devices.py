@@ -29,7 +29,7 @@ class Machine:
     eager: bool = False
     strategy: tf.distribute.Strategy | None = None
     xla: bool = False
-    bfloat16: bool = False  # whether the fast kernels store activations in it, in training
+    bfloat16: bool = False  # whether the fast kernels store and multiply in it, in training
 
     @property
     def kernels(self) -> str:

@@ -62,7 +62,7 @@ class Trainer:
             model = build.build_to_train(recipe, normalize, dataset, twin)
             initialize(model)
             self.learner = Learner(recipe, model, build.class_weights(recipe, dataset), normalize)
-        if machine.bfloat16:  # the kernels round what they store, and so the layers need not
+        if machine.bfloat16:  # the kernels round where it pays, and so the layers need not
             self.learner.half = None
         self.validator = Validator(self.learner, classifier, front, dataset)
         if front:

@@ -41,7 +41,7 @@ def accelerate(function: Callable, *, bfloat16: bool = False) -> Callable:
 
     The first 4-D argument is the batch of images, and nothing changes without one. What cannot be rewritten
     runs as it stands, with a note. With `bfloat16`, large activations and their gradients are rounded to that
-    type while they wait in memory.
+    type while they wait in memory, and so are the factors of products where the processor gains by it.
     """
 
     def rewritten(*arguments: Any) -> Any:

@@ -31,7 +31,7 @@ class Rewrite:
         if not (images[0].shape.is_fully_defined() and images[0].shape[0]):
             raise ValueError("its batch of images is empty, or of unknown shape")
         self.traced, self.batch = traced, images[0].shape[0]
-        self.plan = Reading(traced.graph, [*given, *traced.captured_inputs], self.batch)
+        self.plan = Reading(traced.graph, [*given, *traced.captured_inputs], self.batch, bfloat16)
         self.results = [Plain((self.plan.whole(y),), None, "", function=lambda y: y) for y in traced.outputs]
         self.order = schedule([*self.results, *self.plan.effects], self.batch, bfloat16=bfloat16)
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from cnn_raw import kernels, nn, optim
 from cnn_raw.kernels.graph import fusion, plan, program, schedule, spreading
 from cnn_raw.kernels.loops import compiler
+from cnn_raw.kernels.loops.code import LANES
 from cnn_raw.kernels.rewriting import Rewrite
 from cnn_raw.kernels.rules import convolution, products
 
@@ -273,15 +274,22 @@ def test_variables_change_in_the_order_written():
         np.testing.assert_allclose(a, b, rtol=0, atol=TOLERANCE * np.abs(b).max())
 
 
-@pytest.mark.parametrize(("cores", "batch"), [(1, 7), (2, 1), (3, 7), (16, 1), (16, 5), (64, 97)])
+@pytest.mark.parametrize(("cores", "batch"), [(1, 7), (2, 1), (3, 4), (16, 1), (16, 5), (64, 97)])
 def test_any_number_of_cores_gives_the_same_numbers_each_time(cores, batch, monkeypatch):
     for module in (plan, schedule, program):
         monkeypatch.setattr(module, "cores", lambda: cores)
     monkeypatch.setattr(os, "cpu_count", lambda: cores)
     monkeypatch.setattr(spreading, "WASTE", 9)
     monkeypatch.setattr(spreading, "JOB", 1)  # so that even these small layers are cut into parts
-    layers = conv(48), nn.BatchNorm(), nn.DepthwiseConv2D(), conv(64), nn.AvgPool(), nn.LayerNorm()
-    network = nn.Sequential(*layers, conv(64, size=1, stride=2), nn.Flatten(), nn.Dense(80))
+    layers = (
+        conv(6 * LANES),
+        nn.BatchNorm(),
+        nn.DepthwiseConv2D(),
+        conv(8 * LANES),
+        nn.AvgPool(),
+        nn.LayerNorm(),
+    )
+    network = nn.Sequential(*layers, conv(8 * LANES, size=1, stride=2), nn.Flatten(), nn.Dense(10 * LANES))
     function, arguments = passes(network, noise(batch, 10, 11, 3))
     assert_agree(function, arguments)
     order = Rewrite(tf.function(function, autograph=False).get_concrete_function(*arguments), arguments).order

@@ -78,8 +78,8 @@ def layout(shape: Shape, select: Select) -> tuple[Shape, Shape, int]:
 class Plan:
     """A tensor's node may be smaller than the tensor: broadcasting is put off until something needs it."""
 
-    def __init__(self, batch: int) -> None:
-        self.batch = batch
+    def __init__(self, batch: int, bfloat16: bool = False) -> None:
+        self.batch, self.bfloat16 = batch, bfloat16
         self.nodes: dict[str, Node] = {}
         self.made: dict[tuple, Node] = {}
 

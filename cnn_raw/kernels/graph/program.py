@@ -23,8 +23,9 @@ def routine(step: Step, images: int, batch: int, parts: tuple[int, int]) -> Rout
     """The step, for a chunk of so many images."""
     first = step.results[0]
     if isinstance(first, Kernel):
-        shapes = tuple(node.part(images, batch) for node in (*first.inputs, *step.results))
-        return Routine(first.loops, first.settings, shapes, parts)
+        arrays = *first.inputs, *step.results
+        shapes = tuple(node.part(images, batch) for node in arrays)
+        return Routine(first.loops, first.settings, shapes, parts, tuple(node.dtype for node in arrays))
     shape = domain(first).part(images, batch)
     values: list[Read | Number | Apply] = []
     places = {node: k for k, node in enumerate((*step.reads, *step.inside))}

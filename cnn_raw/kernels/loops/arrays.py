@@ -109,9 +109,9 @@ class Array:
         self.code.clear(self.start, self.shape[0] * self.strides[0])
 
 
-def scratch(code: Code, *shape: int) -> Array:
+def scratch(code: Code, *shape: int, dtype: str = "float32") -> Array:
     """Not cleared. Its planes are an odd number of lines apart, or they would evict one another."""
-    array = Array(code, code.once(f"getelementptr float, ptr %workspace, i64 {code.workspace}"), shape)
+    array = Array(code, code.once(f"getelementptr float, ptr %workspace, i64 {code.workspace}"), shape, dtype)
     array.strides[0] = (math.ceil(array.strides[0] / LINE) | 1) * LINE
     code.workspace += shape[0] * array.strides[0]
     return array

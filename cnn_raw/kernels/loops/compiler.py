@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import tempfile
 from collections.abc import Callable
@@ -34,6 +35,7 @@ class Routine(NamedTuple):
     settings: Any
     shapes: tuple[tuple[int, ...], ...]
     parts: tuple[int, int] = (1, 1)
+    dtypes: tuple[str, ...] = ()  # of the arrays, unless all are float32
 
 
 class Compiled(NamedTuple):
@@ -44,9 +46,9 @@ class Compiled(NamedTuple):
 def traced(routine: Routine, name: str) -> tuple[str, int]:
     """LLVM's instructions, and the bytes of workspace that they need."""
     code, arrays = Code(routine.parts), []
-    for k, shape in enumerate(routine.shapes):
+    for k, (shape, dtype) in enumerate(itertools.zip_longest(routine.shapes, routine.dtypes)):
         slot = code.emit(f"getelementptr ptr, ptr %arrays, i64 {k}")
-        arrays.append(Array(code, code.emit(f"load ptr, ptr {slot}"), shape))
+        arrays.append(Array(code, code.emit(f"load ptr, ptr {slot}"), shape, dtype or "float32"))
     routine.loops(code, routine.settings, *arrays)
     return code.module(name, "ptr %arrays, ptr %workspace, i64 %part"), 4 * code.workspace
 

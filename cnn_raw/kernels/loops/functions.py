@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cnn_raw.kernels.loops.code import TYPES, Vector
+from cnn_raw.kernels.loops.code import FEATURES, TYPES, Vector
 
 ROUNDER = 1.5 * 2**23  # adding it rounds to an integer, which is then the sum's lowest bits
 LOG_2 = 355 / 512, math.log(2) - 355 / 512  # the first part is short, so its multiples are exact
@@ -152,6 +152,14 @@ def rounded_bits(x: Vector) -> Vector:
     return where(x.differs(x), 0x7FC00000, bits + 0x7FFF + (bits >> 16 & 1))
 
 
+def pack16(x: Vector) -> Vector:
+    """The bits of the nearest bfloat16."""
+    if not (FEATURES.get("avx512bf16") and x.lanes == 16):
+        return cast(rounded_bits(x) >> 16, "uint16")
+    halves = x.code.call("<16 x bfloat>", "llvm.x86.avx512bf16.cvtneps2bf16.512", str(x))
+    return x.new(f"bitcast <16 x bfloat> {halves} to <16 x i16>", "uint16")
+
+
 def shift(by: Vector) -> Vector:
     return at_most(at_least(by, 0), 8 * np.dtype(by.dtype).itemsize - 1)
 
@@ -232,7 +240,8 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = (
     | FLOATS
     | {
         "Round16": lambda x: (rounded_bits(x) & 0xFFFF0000).convert("bitcast", "float32"),
-        "Pack16": lambda x: cast(rounded_bits(x) >> 16, "uint16"),
+        "Pack16": pack16,
+        "Pair16": lambda low, high: cast(low, "uint32") | cast(high, "uint32") << 16,
         "Unpack16": lambda x: (cast(x, "uint32") << 16).convert("bitcast", "float32"),
     }
 )

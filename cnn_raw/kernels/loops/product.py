@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from cnn_raw.kernels.loops.arrays import Array, padded
 from cnn_raw.kernels.loops.code import LANES, REGISTERS, Code, Index, Vector
+from cnn_raw.kernels.loops.pairs import dot
 
 
 def panel_width(filters: int) -> int:
@@ -68,7 +69,7 @@ def product(left: Array, right: Array) -> Iterator[tuple]:
     def add(group: list[Index], totals: list[Vector], *d: Index) -> list[Vector]:
         vectors, sums = [right[(*d, k)] for k in columns], iter(totals)
         factors = (left.one(r, *d) for r in group)
-        return [next(sums) + factor * vector for factor in factors for vector in vectors]
+        return [dot(next(sums), factor, vector) for factor in factors for vector in vectors]
 
     for group in groups(code, left.shape[0], min((REGISTERS - 1) // len(columns) - 1, 12)):
         zeros = [code.constant(0)] * (len(group) * len(columns))

@@ -8,6 +8,7 @@ import numpy as np
 
 from cnn_raw.kernels.loops.arrays import Array, scratch
 from cnn_raw.kernels.loops.code import LANES, PANELS, ROWS, Code, largest_divisor
+from cnn_raw.kernels.loops.pairs import channel_pairs, image_pairs
 from cnn_raw.kernels.loops.product import count_panels, pack, panel_width, product
 
 PACKED = 2**15  # elements of a filter that stay in the cache while the images pass by
@@ -26,7 +27,7 @@ def framed(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Array:
     seen = [(y.shape[k + 1] - 1) * sliding.strides[k] + w.shape[k] for k in range(2)]
     frame, sides = x, (max(top + height, down + seen[0]), max(left + width, across + seen[1]))
     if sides != (height, width):
-        frame = scratch(code, images, sides[0] + 1, sides[1], channels)
+        frame = scratch(code, images, sides[0] + 1, sides[1], channels, dtype=x.dtype)
         gap = (sides[1] - width) * channels  # between one row's last pixel and the next one's first
         for n in code.range(images):
             code.clear(frame.address((n, 0, 0, 0)), (top * sides[1] + left) * channels)
@@ -41,6 +42,7 @@ def framed(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> Array:
 
 def windows(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
     """Row i of y = its windows, [column, u, v * channel], times w."""
+    x = channel_pairs(x)
     (high, wide, channels, filters), (down, across) = w.shape, sliding.strides
     (images, rows, columns, _), width, run = y.shape, panel_width(filters), wide * channels
     frame, room = framed(code, sliding, x, w, y), PACKED / (high * run * width)
@@ -63,6 +65,7 @@ def windows(code: Code, sliding: Sliding, x: Array, w: Array, y: Array) -> None:
 
 def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, dw: Array) -> None:
     """Row u of dw = what it sees, [v * channel, row, column], times dy."""
+    x, dy = image_pairs(x), image_pairs(dy)
     (high, wide, channels, filters), (down, across) = dw.shape, sliding.strides
     (images, rows, columns, _), width, run = dy.shape, panel_width(filters), wide * channels
     frame, band = framed(code, sliding, x, dw, dy), largest_divisor(rows, 256 / columns)
@@ -82,9 +85,9 @@ def windows_filter_gradient(code: Code, sliding: Sliding, x: Array, dy: Array, d
                 dw.reshaped(high, run, filters)[u, c, panel + k] = sums[u, c, k]
 
 
-def in_rows(x: Array, most: int) -> Array:
+def in_rows(x: Array, most: int, parts: int) -> Array:
     """The pixels of x as images of one row each, of at most `most` pixels, and as many for each part."""
-    pixels, parts = math.prod(x.shape[:-1]), x.code.parts[ROWS]
+    pixels = math.prod(x.shape[:-1])
     most = min(most, pixels // parts)
     lengths = (largest_divisor(n, most) for n in (pixels // math.gcd(pixels, parts), pixels))
     length = next((length for length in lengths if length >= most // 8), pixels)
@@ -93,17 +96,19 @@ def in_rows(x: Array, most: int) -> Array:
 
 def pointwise(code: Code, transposed: bool, x: Array, w: Array, y: Array) -> None:
     """y = x @ w, or x @ w.T, along the last axis."""
-    w = w.reshaped(1, 1, *w.shape[-2:])
-    windows(code, Sliding((1, 1), (0, 0)), in_rows(x, 128), w.swapped() if transposed else w, in_rows(y, 128))
+    w = channel_pairs(w.reshaped(1, 1, *w.shape[-2:]))
+    x, y = (in_rows(array, 128, code.parts[ROWS]) for array in (x, y))
+    windows(code, Sliding((1, 1), (0, 0)), x, w.swapped() if transposed else w, y)
 
 
 def pointwise_filter_gradient(code: Code, _: None, x: Array, dy: Array, dw: Array) -> None:
     dw = dw.reshaped(1, 1, *dw.shape[-2:])
-    windows_filter_gradient(code, Sliding((1, 1), (0, 0)), in_rows(x, 256), in_rows(dy, 256), dw)
+    x, dy = (in_rows(array, 256, 2 if x.dtype == "uint16" else 1) for array in (x, dy))
+    windows_filter_gradient(code, Sliding((1, 1), (0, 0)), x, dy, dw)
 
 
 def windows_input_gradient(code: Code, sliding: Sliding, dy: Array, w: Array, dx: Array) -> None:
-    in_phases(windows, sliding, dy, w.swapped(), dx)
+    in_phases(windows, sliding, dy, channel_pairs(w).swapped(), dx)
 
 
 def in_phases(convolve: Callable, sliding: Sliding, dy: Array, w: Array, dx: Array) -> None:

@@ -40,8 +40,10 @@ def has_effects(op: tf.Operation) -> bool:
 class Reading(Plan):
     """The plan of `graph` with `arguments` for inputs. `effects` holds what it does besides its results."""
 
-    def __init__(self, graph: tf.Graph, arguments: Sequence[tf.Tensor], batch: int) -> None:
-        super().__init__(batch)
+    def __init__(
+        self, graph: tf.Graph, arguments: Sequence[tf.Tensor], batch: int, bfloat16: bool = False
+    ) -> None:
+        super().__init__(batch, bfloat16)
         self.replayed: dict[tf.Operation, Node] = {}  # the operations that run as they stand
         self.reasons: dict[tf.Operation, str] = {}  # why each of those has no rule
         self.origins: dict[Node, tf.Operation] = {}  # for `explain`

@@ -17,7 +17,7 @@ from cnn_raw.kernels.loops.product import count_panels
 from cnn_raw.kernels.loops.transforms import MOST_POINTS
 from cnn_raw.kernels.loops.windows import Sliding
 from cnn_raw.kernels.loops.winograd import Tiling, count_tiles
-from cnn_raw.kernels.rules.products import ADD, PACK, along_channels, along_pixels, product_cost
+from cnn_raw.kernels.rules.products import ADD, PACK, along_channels, along_pixels, in_bfloat16, product_cost
 
 FEW = 4  # input channels, up to which no transform pays
 BLOCK = 32  # tiles that share one transform of the filter. Twice as many, where even these overflow the cache
@@ -85,6 +85,8 @@ def convolution(op: tf.Operation, plan: Plan) -> Node:
     kernel = plan.kernel(
         (images, other), *((taps, Form.SUMMED) if part == WEIGHTS else (shape, Form.CHUNKS)), methods
     )
+    if kernel.loops in WINDOWS:
+        kernel = in_bfloat16(kernel, plan, transposed=part == INPUT)
     if kernel.loops is winograd.winograd_input_gradient:
         plan.made["input gradient", images, x, w, kernel.settings] = kernel
     if isinstance(twin := plan.made.get(("input gradient", other, x, w, kernel.settings)), Kernel):

@@ -4,14 +4,16 @@ import math
 
 import tensorflow as tf
 
-from cnn_raw.kernels.graph.nodes import Form, Node, Shape
+from cnn_raw.kernels.graph.nodes import Form, Kernel, Node, Shape
 from cnn_raw.kernels.graph.plan import NoRule, Plan, held_as, static_shape
 from cnn_raw.kernels.graph.spreading import Cost
 from cnn_raw.kernels.loops.arrays import padded
+from cnn_raw.kernels.loops.pairs import PAIRS_PAY
 from cnn_raw.kernels.loops.product import count_panels
 from cnn_raw.kernels.loops.windows import pointwise, pointwise_filter_gradient
 
 PIXELS = 256  # that share one read of the weights
+USES = 256  # of each weight, from which rounding it to bfloat16 takes less time than it saves
 # What it costs, in multiplications, to put a weight in order; to add a copy of its gradient to the others;
 # and to fetch an input again.
 PACK, ADD, FETCH = 6, 20, 2
@@ -37,18 +39,46 @@ def product_cost(pixels: int, depth: int, filters: int, images: int, *, summed: 
     )
 
 
+def in_bfloat16(kernel: Kernel, plan: Plan, *, transposed: bool = False) -> Kernel:
+    """The product with both factors rounded, if the plan allows that and it pays. Its sums stay float32."""
+    (x, other), summed = kernel.inputs, kernel.form is Form.SUMMED
+    if not (plan.bfloat16 and PAIRS_PAY and x.chunked) or math.prod(x.shape[:-1]) < USES:
+        return kernel
+    if not summed and x.shape[-1] % 2:
+        return kernel
+    if summed or transposed:
+        other = plan.formula("Pack16", other, dtype="uint16")
+    else:  # the two weights of a word lie a row apart
+        rows = [plan.selected(other, lambda w, k=k: w[..., k::2, :]) for k in range(2)]  # type: ignore[misc]
+        halves = (plan.formula("Pack16", row, dtype="uint16") for row in rows)
+        other = plan.formula("Pair16", *halves, dtype="uint32")
+    inputs = plan.formula("Pack16", x, dtype="uint16"), other if summed else plan.recut(other, chunked=False)
+    fewest = max(kernel.fewest, 2 if summed else 1)
+    return Kernel(
+        inputs,
+        kernel.shape,
+        "float32",
+        kernel.form,
+        loops=kernel.loops,
+        settings=kernel.settings,
+        fewest=fewest,
+        split=kernel.split,
+    )
+
+
 def along_channels(x: Node, w: Node, shape: Shape, plan: Plan, *, transposed: bool = False) -> Node:
     """x @ w, or x @ w.T"""
     images, form = (plan.batch, Form.CHUNKS) if x.chunked else (1, Form.WHOLE)
     cost = product_cost(math.prod(shape[:-1]), x.shape[-1], shape[-1], images, summed=False)
-    return plan.kernel((x, w), shape, form, {(pointwise, transposed): cost})
+    kernel = plan.kernel((x, w), shape, form, {(pointwise, transposed): cost})
+    return in_bfloat16(kernel, plan, transposed=transposed)
 
 
 def along_pixels(x: Node, dy: Node, shape: Shape, plan: Plan) -> Node:
     """x.T @ dy, which is the gradient of w in x @ w."""
     images, form = (plan.batch, Form.SUMMED) if x.chunked else (1, Form.WHOLE)
     cost = product_cost(math.prod(x.shape[:-1]), shape[-2], shape[-1], images, summed=True)
-    return plan.kernel((x, dy), shape, form, {(pointwise_filter_gradient, None): cost})
+    return in_bfloat16(plan.kernel((x, dy), shape, form, {(pointwise_filter_gradient, None): cost}), plan)
 
 
 def matmul(op: tf.Operation, plan: Plan) -> Node:
