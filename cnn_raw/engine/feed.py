@@ -19,6 +19,7 @@ from cnn_raw.errors import UserError
 from cnn_raw.recipes import Recipe
 
 MOST_BYTES_ON_DEVICE = 2**30  # larger data is sent batch by batch
+VALUES_AHEAD = 2**21  # in the batches that are prepared together
 MODEL, PIXELS, AUGMENT = range(3)  # what a seed is for
 
 
@@ -133,7 +134,7 @@ class Feed:
         return Batch(*self.preparers[size](*given))
 
     def batches(self, order: Iterable[np.ndarray], step: int) -> Iterator[Batch]:
-        """An epoch's batches from `step` on. Each is prepared while the one before it trains."""
+        """An epoch's batches from `step` on. A few are prepared while the few before them train."""
         if self.front:
             self.front.remember(self.split)
         if len(order := list(order)) != self.steps_per_epoch:
@@ -144,8 +145,11 @@ class Feed:
         if self.machine.eager:  # a debugger follows one thread
             yield from batches
             return
+        # Each turn of the thread costs time. But a recipe's own augment may read what the steps change.
+        values = self.recipe.batch_size * math.prod(self.split.shape)
+        count = 1 if self.recipe.augment else min(max(VALUES_AHEAD // values, 1), 8)
         with ThreadPoolExecutor(1) as thread:
-            ahead = thread.submit(next, batches, None)
-            while (batch := ahead.result()) is not None:
-                ahead = thread.submit(next, batches, None)
-                yield batch
+            ahead = thread.submit(list, itertools.islice(batches, 1))
+            while ready := ahead.result():
+                ahead = thread.submit(list, itertools.islice(batches, min(2 * len(ready), count)))
+                yield from ready
