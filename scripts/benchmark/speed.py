@@ -69,7 +69,8 @@ def today(bench: Bench):
     if "PyTorch" not in bench.peers:
         return
     measuring = {peer: ask for peer, ask in bench.asking("products").items() if peer in ("PyTorch", BFLOAT16)}
-    rates = bench.alternate(measuring | {"NumPy": lambda: gigaflops(np.ones((2048, 2048), np.float32))})
+    square = np.ones((2048, 2048), np.float32)
+    rates = bench.alternate(measuring | {"NumPy": lambda: gigaflops(lambda: square @ square, len(square))})
     limit, whose = fastest(rates, ["PyTorch", "NumPy"])
     yield Row("Large matrix products, float32", "", whose, limit, "{:,.0f} GFLOP/s", rates)
     if BFLOAT16 in rates:

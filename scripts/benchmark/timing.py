@@ -29,10 +29,9 @@ def calls_a_second(function) -> float:
     return 1 / statistics.median(timeit.repeat(function, number=1, repeat=101))
 
 
-def gigaflops(square) -> float:
-    """The rate of a matrix's product with itself, at its best. Reading an entry waits for a GPU."""
-    seconds = min(timeit.repeat(lambda: float((square @ square)[0, 0]), number=1, repeat=5))
-    return 2 * len(square) ** 3 / seconds / 1e9
+def gigaflops(product, side: int) -> float:
+    """The rate of a product of two square matrices, at its best."""
+    return 2 * side**3 / min(timeit.repeat(product, number=1, repeat=5)) / 1e9
 
 
 def fastest_batch_size(predict, count: int, sizes: tuple[int, ...] = (32, 128, 512)) -> int:

@@ -177,10 +177,14 @@ def operations(name: str) -> int:
 
 
 def products() -> float:
+    """On AMD's processors, oneDNN's float32 product is twice as fast as the default one."""
     side = 2048 if DEVICE == "cpu" else 8192
-    return gigaflops(
-        torch.rand(side, side, device=DEVICE, dtype=torch.bfloat16 if BFLOAT16 else torch.float32)
-    )
+    square = torch.rand(side, side, device=DEVICE, dtype=torch.bfloat16 if BFLOAT16 else torch.float32)
+    ways = [lambda: float((square @ square)[0, 0])]  # reading an entry waits for a GPU
+    if DEVICE == "cpu" and not BFLOAT16 and torch.backends.mkldnn.is_available():
+        blocked = square.to_mkldnn()
+        ways.append(lambda: torch.nn.functional.linear(blocked, blocked))
+    return max(gigaflops(way, side) for way in ways)
 
 
 def has_bfloat16() -> bool:
