@@ -18,6 +18,7 @@ from cnn_raw.errors import UserError
 from cnn_raw.experiment.run import Run
 
 TOLERANCE = 1e-4
+TINY = 1e-30  # a probability that any runtime may round to zero
 Predict = Callable[[np.ndarray], np.ndarray]
 
 
@@ -43,14 +44,14 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
     images = np.random.default_rng(0).integers(256, size=(3, *run.input_shape), dtype=np.uint8)
     with tf.device(HOST):  # a GPU rounds too coarsely to judge by
         scores = logits(images)
-    expected = tf.nn.softmax(scores).numpy()
+    expected = tf.nn.softmax(scores).numpy()[[0, 0, 1, 2]]
     allowed = TOLERANCE * max(1, np.abs(scores).max() / 10)  # noise can give huge logits, and so rounding
     with tempfile.TemporaryDirectory() as scratch:  # TensorFlow cannot load from a path with [ or * in it
         draft = Path(scratch, "model")
         try:
             with startup.held_back():
                 loaded = write(Served(predict, run.class_names), draft)
-                difference = float(np.max([np.abs(loaded(images[:n]) - expected[:n]).max() for n in (1, 3)]))
+                found = np.concatenate([loaded(images[:1]), loaded(images)])
         except OSError:
             raise
         except Exception as error:  # converters and runtimes share no kind of error
@@ -58,10 +59,14 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
                 f"this network cannot be exported as {kind}: {cause(error)}. "
                 "Write that operation another way, or choose another --format"
             ) from error
-        if not difference <= allowed:
+        difference = float(np.abs(found - expected).max())
+        # Where one class takes nearly all, only the others' logarithms show a fault.
+        in_logarithms = np.abs(np.log(found.clip(TINY) / expected.clip(TINY))).max()
+        if not (difference <= allowed and in_logarithms <= 10 * allowed):
             raise UserError(
-                f"as {kind}, the probabilities differ from the run's by {difference:.1e}, so nothing was "
-                "written. Run `check` on the recipe, or choose another --format"
+                f"as {kind}, the probabilities differ from the run's by {difference:.1e}, and their logarithms "
+                f"by {in_logarithms:.1e}, so nothing was written. Run `check` on the recipe, or choose another "
+                "--format"
             )
         place(draft, output)
     return difference

@@ -156,3 +156,15 @@ def test_an_export_that_gives_other_answers_is_not_written(tmp_path):
     with pytest.raises(UserError, match="differ"):
         export_run(untrained(with_layers(Noisy()))[0], "saved_model", tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_wrong_export_is_caught_though_the_network_is_certain(tmp_path):
+    class Certain(nn.Layer):
+        def __call__(self, x, *, training, seed=None):
+            return 0 * x + tf.one_hot(0, x.shape[1]) * (30 if tf.executing_eagerly() else 20)
+
+    def model(classes):
+        return nn.Sequential(nn.Flatten(), nn.Dense(classes), Certain())
+
+    with pytest.raises(UserError, match=r"logarithms by 1\.0e\+01"):
+        export_run(untrained(model)[0], "saved_model", tmp_path / "model")
