@@ -1,6 +1,6 @@
 """Measures the train command on replicas, on two local workers, and on ten times the data.
 
-    python scripts/scaling.py [--only devices data] [--data cifar10] [--limit 10000] [--times 10]
+    python scripts/scaling.py [--only devices workers data] [--data cifar10] [--limit 10000] [--times 10]
 
 The data part writes about 4 GB of temporary files. Linux only.
 """
@@ -21,10 +21,14 @@ import numpy as np
 from cnn_raw.data import load_dataset
 
 
-def train(out, flags, environments=({},)):
+def train(out, flags, environments=({},), *, a_core_each=False):
     """Starts one process for each environment. Returns images a second, and the highest peak memory in MB."""
     command = [sys.executable, "-m", "cnn_raw.train", "--quiet", "--out", str(out), *map(str, flags)]
-    processes = [subprocess.Popen(command, env=os.environ | extra) for extra in environments]
+    pins = [["taskset", "--cpu-list", str(core)] * a_core_each for core in sorted(os.sched_getaffinity(0))]
+    processes = [
+        subprocess.Popen([*pins[k % len(pins)], *command], env=os.environ | extra)
+        for k, extra in enumerate(environments)
+    ]
     ends = [os.wait4(process.pid, 0) for process in processes]
     if any(status for _, status, _ in ends):
         sys.exit(f"failed: {' '.join(command)}")
@@ -49,6 +53,13 @@ def devices(root, options):
     yield "two workers", train(root / "workers", flags, two_workers())
 
 
+def workers(root, options):
+    flags = ["--recipe", "fast", "--data", options.data, "--limit", options.limit, "--epochs", 3]
+    flags += ["--batch_size", 250, "--resize", 1]
+    yield "`fast` on one core", train(root / "alone", flags, a_core_each=True)
+    yield "two workers on a core each", train(root / "pair", flags, two_workers(), a_core_each=True)
+
+
 def repeat(source, times, path):
     split = load_dataset(source).train
     np.savez(path, x_train=np.tile(split.images, (times, 1, 1, 1)), y_train=np.tile(split.labels, times))
@@ -65,13 +76,13 @@ def data(root, options):
 
 
 def main():
-    parts = {"devices": devices, "data": data}
+    parts = {"devices": devices, "workers": workers, "data": data}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--data", default="cifar10")
-    parser.add_argument("--limit", type=int, default=10_000, help="images a split, for the devices part")
+    parser.add_argument("--limit", type=int, default=10_000, help="images a split, unless the part is data")
     parser.add_argument("--times", type=int, default=10, help="the size of the large data set")
     options = parser.parse_args()
     print(f"{'':40}images/s  ratio  peak MB")

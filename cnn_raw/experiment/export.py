@@ -64,9 +64,9 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
         in_logarithms = np.abs(np.log(found.clip(TINY) / expected.clip(TINY))).max()
         if not (difference <= allowed and in_logarithms <= 10 * allowed):
             raise UserError(
-                f"as {kind}, the probabilities differ from the run's by {difference:.1e}, and their logarithms "
-                f"by {in_logarithms:.1e}, so nothing was written. Run `check` on the recipe, or choose another "
-                "--format"
+                f"as {kind}, the probabilities differ from the run's by {difference:.1e}, and their "
+                f"logarithms by {in_logarithms:.1e}, so nothing was written. Run `check` on the recipe, or "
+                "choose another --format"
             )
         place(draft, output)
     return difference

@@ -58,11 +58,11 @@ FAST = FAST_SMALL.replace(
 )
 FAST_LARGE = FAST.replace(
     model=partial(model, stride=1, widths=(64, 256, 256)),
-    epochs=10,
+    epochs=12,
     batch_size=500,
     min_steps=800,
     learning_rate=0.15,
     pad=2,
-    resize=(0.75, 0.875, 1, 1, 1),
+    resize=(0.75, 0.75, 0.875, 1, 1, 1),
     tta=True,
 )

@@ -167,4 +167,4 @@ def test_a_wrong_export_is_caught_though_the_network_is_certain(tmp_path):
         return nn.Sequential(nn.Flatten(), nn.Dense(classes), Certain())
 
     with pytest.raises(UserError, match=r"logarithms by 1\.0e\+01"):
-        export_run(untrained(model)[0], "saved_model", tmp_path / "model")
+        export_run(untrained(Recipe(model))[0], "saved_model", tmp_path / "model")
