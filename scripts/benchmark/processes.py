@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -104,14 +105,18 @@ def epochs(run: Path) -> list[dict]:
 
 
 def epoch_speeds(arguments: list, run: Path):
-    """Yields `images_per_second` of one epoch after another, from a training that sleeps in between.
+    """Yields `images_per_second` over a second or more of epochs, from a training that sleeps in between.
 
     That pays for start-up once. The first epoch is left out, and so is each one that a sleep cut in two.
     """
+
+    def seconds_from(first: int) -> float:
+        return sum(row["train_seconds"] for row in epochs(run)[first:])
+
     with Process(*arguments) as training:
         while True:
-            wanted = len(epochs(run)) + 2
+            first = len(epochs(run)) + 1
             training.child.send_signal(signal.SIGCONT)
-            training.wait_until(lambda: len(epochs(run)) >= wanted)  # noqa: B023
+            training.wait_until(lambda: seconds_from(first) >= 1)  # noqa: B023
             training.child.send_signal(signal.SIGSTOP)
-            yield epochs(run)[wanted - 1]["images_per_second"]
+            yield statistics.harmonic_mean([row["images_per_second"] for row in epochs(run)[first:]])
