@@ -77,9 +77,9 @@ def test_rounds_alternate_and_only_a_hopeless_keras_setting_drops_out(script, tm
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
 def test_the_first_epoch_is_left_out_and_a_failure_shows_its_output(script, tmp_path):
-    rows = "".join(f'{{"images_per_second": {n}}}\n' for n in (1, 2))
+    rows = "".join(f'{{"images_per_second": {n}, "train_seconds": {1.5 / n}}}\n' for n in (1, 2, 3))
     training = f"open({str(tmp_path / 'metrics.jsonl')!r}, 'w').write({rows!r}); raise SystemExit('spent')"
     speeds = script("processes").epoch_speeds(["-c", training], tmp_path)
-    assert next(speeds) == 2
+    assert next(speeds) == pytest.approx(2.4)  # images over seconds
     with pytest.raises(RuntimeError, match="failed:\nspent"):
         next(speeds)
