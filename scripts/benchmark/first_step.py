@@ -5,6 +5,6 @@ from pathlib import Path
 
 
 def schedule(step: int, steps: int) -> float:
-    if step == 2:  # batches are prepared one step ahead
+    if step == 3:  # the batches before this one are prepared during the first step
         Path(os.environ["MARK"]).touch()
     return 1.0

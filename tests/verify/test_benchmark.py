@@ -5,12 +5,16 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
 from cnn_raw import preset
 from cnn_raw.analysis.layer_table import tabulate_layers
+from cnn_raw.data import Dataset, Split
 from cnn_raw.engine.build import build_model
+from cnn_raw.engine.devices import Machine
+from cnn_raw.engine.feed import Feed
 
 
 @pytest.fixture
@@ -83,3 +87,15 @@ def test_the_first_epoch_is_left_out_and_a_failure_shows_its_output(script, tmp_
     assert next(speeds) == pytest.approx(2.4)  # images over seconds
     with pytest.raises(RuntimeError, match="failed:\nspent"):
         next(speeds)
+
+
+def test_the_mark_of_the_first_step_comes_when_that_step_has_ended(script, tmp_path, monkeypatch):
+    monkeypatch.setenv("MARK", str(mark := tmp_path / "mark"))
+    recipe = preset("raw").replace(schedule=script("first_step").schedule, batch_size=2)
+    dataset = Dataset("zeros", Split(np.zeros((20, 4, 4, 1), np.uint8), np.zeros(20)), class_names=("a", "b"))
+    for asked, marked in ((1, False), (2, True)):  # the loop asks for a batch when it is done with the last
+        batches = Feed(recipe, dataset, tf.identity, Machine(), 10).batches(np.arange(20).reshape(10, 2), 0)
+        for _ in range(asked):
+            next(batches)
+        batches.close()  # waits for those that are being prepared
+        assert mark.exists() == marked

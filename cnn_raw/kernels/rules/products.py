@@ -1,5 +1,6 @@
 """The rule for matrix products: dense layers, 1x1 filters, and those of an optimizer."""
 
+import dataclasses
 import math
 
 import tensorflow as tf
@@ -53,17 +54,8 @@ def in_bfloat16(kernel: Kernel, plan: Plan, *, transposed: bool = False) -> Kern
         halves = (plan.formula("Pack16", row, dtype="uint16") for row in rows)
         other = plan.formula("Pair16", *halves, dtype="uint32")
     inputs = plan.formula("Pack16", x, dtype="uint16"), other if summed else plan.recut(other, chunked=False)
-    fewest = max(kernel.fewest, 2 if summed else 1)
-    return Kernel(
-        inputs,
-        kernel.shape,
-        "float32",
-        kernel.form,
-        loops=kernel.loops,
-        settings=kernel.settings,
-        fewest=fewest,
-        split=kernel.split,
-    )
+    serial = max(node.serial for node in (kernel, *inputs)) + 0.5
+    return dataclasses.replace(kernel, inputs=inputs, serial=serial, fewest=max(kernel.fewest, 1 + summed))
 
 
 def along_channels(x: Node, w: Node, shape: Shape, plan: Plan, *, transposed: bool = False) -> Node:
