@@ -63,8 +63,8 @@ PAIRS = {
     "subtract": tf.subtract,
     "multiply": tf.multiply,
     "divide": tf.divide,
-    "maximum": tf.maximum,
-    "minimum": tf.minimum,
+    "maximum": lambda a, b: tf.maximum(a, b) + 0,  # of 0 and -0 either may win, and adding 0 gives 0
+    "minimum": lambda a, b: tf.minimum(a, b) + 0,
     "where": lambda a, b: tf.where(a >= b, a, 2 * b),
     "equal": lambda a, b: a + tf.cast(a == b, a.dtype),
     "distance": tf.math.squared_difference,
@@ -164,7 +164,7 @@ def reduce(d, x, axes):
     function = d.named({f.__name__: f for f in (tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min)})
     if function in (tf.reduce_sum, tf.reduce_mean):
         return d.rounded(function(x, axes, keepdims=True), x)
-    return function(d.tamed(x), axes, keepdims=True)
+    return function(d.tamed(x), axes, keepdims=True) + 0
 
 
 def some_axes(d):

@@ -31,7 +31,10 @@ class MaxPool(WindowPool):
     """y[n,i,j,c] = max over u,v of x[n, stride*i+u, stride*j+v, c]. On a tie the first gets the gradient."""
 
     def __call__(self, x: tf.Tensor, *, training: bool, seed: Seed | None = None) -> tf.Tensor:
-        if isinstance(self.padding, str):
+        # In a graph, TensorFlow's second derivative comes out as zero if its pool keeps the shape.
+        if self.size == 1:
+            return x[:, :: self.stride, :: self.stride]
+        if self.padding == "VALID" or (self.padding == "SAME" and self.stride > 1 and x.shape[1:3] != (1, 1)):
             return tf.nn.max_pool2d(x, self.size, self.stride, self.padding)
         x = tf.pad(x, margins(x, self.size, self.stride, self.padding), constant_values=-np.inf)
         return tf.nn.max_pool2d(x, self.size, self.stride, "VALID")

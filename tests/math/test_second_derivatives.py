@@ -1,11 +1,13 @@
 """First and second derivatives against finite differences, in float64."""
 
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from layer_rows import SEED, TABLE
 
-from cnn_raw import nn
+from cnn_raw import kernels, nn
 
 STEP = 1e-6
 
@@ -57,3 +59,35 @@ def test_a_loss(loss):
     rng = np.random.default_rng(0)
     logits, targets = tf.Variable(rng.normal(0, 3, (5, 4))), tf.Variable(rng.dirichlet(np.ones(4), 5))
     assert_right_to_second_order(lambda: loss(logits, targets), [logits, targets], rng)
+
+
+def layer_of(*arguments, **options):
+    return functools.partial(nn.MaxPool(*arguments, **options), training=True)
+
+
+@pytest.mark.parametrize(
+    ("pool", "side", "wrap"),
+    [
+        (layer_of(3, stride=1, padding="SAME"), 6, None),
+        (layer_of(7, stride=1, padding="SAME"), 6, kernels.accelerate),
+        (layer_of(2, padding="SAME"), 1, None),
+        (layer_of(1), 6, None),
+        (layer_of(3, stride=2, padding="SAME"), 7, kernels.accelerate),
+        (lambda x: tf.nn.max_pool2d(x, 3, 1, "SAME"), 6, kernels.accelerate),
+    ],
+)
+def test_a_max_pool_in_a_graph(pool, side, wrap):
+    def second(x):
+        with tf.GradientTape() as outer:
+            outer.watch(x)
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                loss = tf.reduce_sum(tf.square(pool(x)))
+            penalty = tf.reduce_sum(tf.square(inner.gradient(loss, x)))
+        return outer.gradient(penalty, x)
+
+    x = tf.random.stateless_normal((2, side, side, 8), [1, 2])
+    assert np.any(expected := second(x))
+    np.testing.assert_allclose(
+        tf.function(wrap(second) if wrap else second, autograph=False)(x), expected, rtol=1e-5
+    )

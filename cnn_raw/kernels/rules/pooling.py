@@ -79,6 +79,12 @@ def max_pool(op: tf.Operation, plan: Plan) -> Node:
     winner = plan.formula("Cast", winner, dtype="uint8", shape=pool.y, settings=("uint8",), keep=True)
     if op.type == "MaxPool":
         return best
+    if op.type == "MaxPoolGradGrad":  # takes, from its third input, what lies at the winner's place
+        frame, picked = pool.framed(plan.chunks(op.inputs[2]), 0), plan.literal(0.0)
+        for k, place in enumerate(np.ndindex(pool.size)):
+            won = plan.formula("Equal", winner, plan.literal(k, "uint8"), dtype="bool")
+            picked = plan.formula("SelectV2", won, pool.at(frame, *place), picked)
+        return picked
     places = plan.constant(np.arange(1 + len(others), dtype=np.uint8).reshape(*pool.size, 1, 1))
     won = plan.formula("Equal", pool.beside_windows(winner), places, dtype="bool")
     return pool.gathered(
@@ -104,6 +110,7 @@ def average_pool_gradient(op: tf.Operation, plan: Plan) -> Node:
 RULES = {
     "MaxPool": max_pool,
     "MaxPoolGrad": max_pool,
+    "MaxPoolGradGrad": max_pool,
     "AvgPool": average_pool,
     "AvgPoolGrad": average_pool_gradient,
 }
