@@ -190,7 +190,8 @@ class Faults:
         """Right is a peak that rises under 5% in the second half of the work."""
         recipe = preset("raw").replace(data="digits", limit=32)
         jobs = {
-            "200 epochs": [(recipe.replace(epochs=n), "long") for n in (100, 200)],
+            # Both halves hold a resume, whose graphs lie beside the last ones until those are collected.
+            "200 epochs": [(recipe.replace(epochs=n), "long") for n in (50, 100, 150, 200)],
             "20 models": [(recipe.replace(epochs=1, seed=n), f"model{n}") for n in range(20)],
         }
         for name, runs in jobs.items():
