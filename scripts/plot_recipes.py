@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from cnn_raw.figures.canvas import BLUE, GREY, ORANGE, canvas
+from cnn_raw.figures.canvas import BLUE, ORANGE, canvas
 
 DOCS = Path(__file__).parents[1] / "docs"
 ROW = re.compile(
@@ -20,7 +20,7 @@ def main() -> None:
         for axes, data in zip(panels, ("CIFAR-10", "MNIST"), strict=True):
             for name, _, epochs, accuracy, seconds in (row for row in rows if row[1] == data):
                 point = float(seconds.replace(",", "")), float(accuracy)
-                colour = ORANGE if name.startswith("fast") else GREY if "Keras" in name else BLUE
+                colour = ORANGE if name.startswith("fast") else BLUE
                 axes.scatter(*point, color=colour)
                 label = f"{name} ({epochs})"
                 axes.annotate(label, point, (-6, 6), textcoords="offset points", fontsize=9, color=colour)
@@ -29,7 +29,7 @@ def main() -> None:
                 major_formatter=FuncFormatter(lambda x, _: f"{x:,.0f}"), minor_formatter=NullFormatter()
             )
             axes.margins(y=0.12)
-            axes.set_xlim(10, 4 * axes.get_xlim()[1])
+            axes.set_xlim(8, 4 * axes.get_xlim()[1])
             axes.grid()
         panels[1].set_ylim(99, 100)
         panels[0].set_ylabel("test accuracy, % (epochs in brackets)")
