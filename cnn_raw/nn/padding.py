@@ -22,7 +22,8 @@ def checked_padding(padding: Padding) -> Padding:
 def margins(x: tf.Tensor, size: int, stride: int, padding: Padding) -> list[list[int]]:
     """What is added before and after each axis of x, as `tf.pad` takes it. An odd pixel goes after."""
     if padding == "SAME":
-        totals = [max(size - (side % stride or stride), 0) for side in x.shape[1:3]]
+        left_over = [side % stride if stride > 1 else 0 for side in x.shape[1:3]]  # a side may be unknown
+        totals = [max(size - (rest or stride), 0) for rest in left_over]
     else:
         totals = [0 if isinstance(padding, str) else 2 * padding] * 2
     return [[0, 0], *([total // 2, total - total // 2] for total in totals), [0, 0]]

@@ -75,3 +75,11 @@ def test_any_stack_on_any_image_has_the_stated_shapes_and_a_gradient_for_each_we
     assert logits.shape == (shape[0], 5)
     for w, g in zip(model.trainable_variables, tape.gradient(logits, model.trainable_variables), strict=True):
         assert g.shape == w.shape and np.isfinite(g).all()
+
+
+def test_a_max_pool_that_keeps_the_shape_takes_images_of_unknown_size():
+    pool, x = nn.MaxPool(4, stride=1, padding="SAME"), tf.random.stateless_normal((2, 5, 7, 3), [1, 2])
+    traced = tf.function(
+        lambda x: pool(x, training=False), [tf.TensorSpec([None, None, None, 3])], autograph=False
+    )
+    np.testing.assert_array_equal(traced(x), tf.nn.max_pool2d(x, 4, 1, "SAME"))
