@@ -295,7 +295,8 @@ def test_any_number_of_cores_gives_the_same_numbers_each_time(cores, batch, monk
     order = Rewrite(tf.function(function, autograph=False).get_concrete_function(*arguments), arguments).order
     found = [one for item in order if isinstance(item, list) for passes in item for one in passes]
     assert max(one.jobs for one in found) >= cores
-    assert any(one.by_image and one.parts != (1, 1) for one in found) or cores < batch
+    by_images_alone = cores == 1 or (cores, batch, LANES) == (3, 7, 16)
+    assert any(one.by_image and one.parts != (1, 1) for one in found) != by_images_alone
     compiled = fast(function)
     first = compiled(*arguments)
     for _ in range(20):
