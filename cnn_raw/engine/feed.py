@@ -148,7 +148,7 @@ class Feed:
         # Each turn of the thread costs time. But a recipe's own augment may read what the steps change.
         values = self.recipe.batch_size * math.prod(self.split.shape)
         count = 1 if self.recipe.augment else min(max(VALUES_AHEAD // values, 1), 8)
-        with ThreadPoolExecutor(1) as thread:
+        with ThreadPoolExecutor(1) as thread:  # its turns double from one batch, for a quick start
             ahead = thread.submit(list, itertools.islice(batches, 1))
             while ready := ahead.result():
                 ahead = thread.submit(list, itertools.islice(batches, min(2 * len(ready), count)))

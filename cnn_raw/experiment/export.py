@@ -44,14 +44,15 @@ def export_run(run: Run, kind: str, output: str | Path) -> float:
     images = np.random.default_rng(0).integers(256, size=(3, *run.input_shape), dtype=np.uint8)
     with tf.device(HOST):  # a GPU rounds too coarsely to judge by
         scores = logits(images)
-    expected = tf.nn.softmax(scores).numpy()[[0, 0, 1, 2]]
+    batch_sizes = 1, len(images)
+    expected = np.concatenate([tf.nn.softmax(scores[:n]) for n in batch_sizes])
     allowed = TOLERANCE * max(1, np.abs(scores).max() / 10)  # noise can give huge logits, and so rounding
     with tempfile.TemporaryDirectory() as scratch:  # TensorFlow cannot load from a path with [ or * in it
         draft = Path(scratch, "model")
         try:
             with startup.held_back():
                 loaded = write(Served(predict, run.class_names), draft)
-                found = np.concatenate([loaded(images[:1]), loaded(images)])
+                found = np.concatenate([loaded(images[:n]) for n in batch_sizes])
         except OSError:
             raise
         except Exception as error:  # converters and runtimes share no kind of error

@@ -103,7 +103,8 @@ def pointwise(code: Code, transposed: bool, x: Array, w: Array, y: Array) -> Non
 
 def pointwise_filter_gradient(code: Code, _: None, x: Array, dy: Array, dw: Array) -> None:
     dw = dw.reshaped(1, 1, *dw.shape[-2:])
-    x, dy = (in_rows(array, 256, 2 if x.dtype == "uint16" else 1) for array in (x, dy))
+    halves = 2 if x.dtype == "uint16" else 1  # `image_pairs` wastes nothing on an even number of rows
+    x, dy = (in_rows(array, 256, halves) for array in (x, dy))
     windows_filter_gradient(code, Sliding((1, 1), (0, 0)), x, dy, dw)
 
 
